@@ -1,0 +1,70 @@
+use std::error::Error;
+use std::fmt;
+use std::sync::Arc;
+
+/// Something went wrong between this process and the database. The message names the cause, and
+/// never holds a password.
+#[derive(Clone, Debug)]
+pub struct DatabaseError {
+    kind: DatabaseErrorKind,
+    message: Arc<str>,
+    cause: Option<Arc<dyn Error + Send + Sync>>,
+}
+
+/// What a caller can do about a [`DatabaseError`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum DatabaseErrorKind {
+    /// No connection, a broken one, no reply in time, or a server that is starting, stopping or
+    /// out of connections. Trying again may help.
+    Unreachable,
+    /// Every server that answered is a standby. Trying again helps once one is promoted.
+    Standby,
+    /// The server refused the user, the password or the database, or TLS could not be agreed.
+    LoginRefused,
+    /// The role lacks a privilege.
+    NotPermitted,
+    /// Ownership would be unsafe here: a transaction pooler, an old server, a newer schema.
+    Unsuitable,
+    /// The server reported some other error.
+    Failed,
+}
+
+impl DatabaseError {
+    /// An error whose `message` is complete in itself, cause and remedy included.
+    #[doc(hidden)]
+    pub fn new(kind: DatabaseErrorKind, message: impl Into<Arc<str>>) -> Self {
+        Self { kind, message: message.into(), cause: None }
+    }
+
+    /// Keeps the driver's error for [`cause`](Self::cause).
+    #[doc(hidden)]
+    #[must_use]
+    pub fn caused_by(self, cause: impl Error + Send + Sync + 'static) -> Self {
+        Self { cause: Some(Arc::new(cause)), ..self }
+    }
+
+    /// The kind to branch on.
+    pub fn kind(&self) -> DatabaseErrorKind {
+        self.kind
+    }
+
+    /// Whether the same request may succeed later with nothing reconfigured.
+    pub fn is_transient(&self) -> bool {
+        matches!(self.kind, DatabaseErrorKind::Unreachable | DatabaseErrorKind::Standby)
+    }
+
+    /// The driver's own error, if there was one. The message already says what it says, so it is
+    /// not repeated as the `source`.
+    pub fn cause(&self) -> Option<&(dyn Error + Send + Sync + 'static)> {
+        self.cause.as_deref()
+    }
+}
+
+impl fmt::Display for DatabaseError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl Error for DatabaseError {}

@@ -1,0 +1,47 @@
+use std::time::Duration;
+
+use crate::DatabaseError;
+
+/// Why ownership ended. Only the first reason is kept.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum LossReason {
+    /// No probe was confirmed for a whole window: the process was paused or starved, or the
+    /// machine was suspended.
+    #[error("the window expired before another probe was confirmed")]
+    WindowExpired,
+    /// A probe got no reply within the probe timeout.
+    #[error("a probe got no reply within the probe timeout")]
+    ProbeTimedOut,
+    /// The session no longer holds one of its locks, or the term was closed by someone else.
+    #[error("the session no longer holds its locks and its term")]
+    LockMissing,
+    /// The session failed or was ended: a restart, an eviction, a broken connection.
+    #[error("the session ended: {0}")]
+    SessionEnded(DatabaseError),
+    /// The wall clock fell this far behind the monotonic one, so it no longer vouches for time
+    /// that the monotonic clock may have missed.
+    #[error("the wall clock stepped back by {0:.1?}")]
+    ClockSteppedBack(Duration),
+    /// `close()` was called.
+    #[error("ownership was closed")]
+    Closed,
+    /// The owner, or the runtime that it ran on, was dropped without `close()`.
+    #[error("ownership was dropped without close()")]
+    Dropped,
+}
+
+impl LossReason {
+    /// A stable name in snake case, for a metric's label.
+    pub fn code(&self) -> &'static str {
+        match self {
+            Self::WindowExpired => "window_expired",
+            Self::ProbeTimedOut => "probe_timed_out",
+            Self::LockMissing => "lock_missing",
+            Self::SessionEnded(_) => "session_ended",
+            Self::ClockSteppedBack(_) => "clock_stepped_back",
+            Self::Closed => "closed",
+            Self::Dropped => "dropped",
+        }
+    }
+}

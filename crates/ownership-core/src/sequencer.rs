@@ -1,0 +1,221 @@
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+
+use crate::{LockKey, Name};
+
+/// The most barriers that a plan, and so a sequencer, may have.
+pub const MAX_BARRIERS: usize = 64;
+
+const VERSION: &str = "so1";
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
+
+/// 128 random bits: a database's identity, a term's nonce or a session's id. Shown as 32 hex digits.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct RandomId(pub u128);
+
+impl RandomId {
+    /// Reads hex digits.
+    pub fn parse(text: &str) -> Option<Self> {
+        u128::from_str_radix(text, 16).ok().map(Self)
+    }
+}
+
+impl fmt::Display for RandomId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:032x}", self.0)
+    }
+}
+
+impl fmt::Debug for RandomId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+/// A term as one line of text, for a resource to check. Cheap to clone.
+///
+/// The text is `so1:DATABASE:ROOT:TOKEN:NONCE:KEYS`:
+///
+/// | Field | Form |
+/// |---|---|
+/// | `DATABASE` | The database's random identity, 32 lowercase hex digits |
+/// | `ROOT` | The root's name in UTF-8, with every byte but `A-Z a-z 0-9 - _ .` as `%XX` |
+/// | `TOKEN` | The token, in decimal |
+/// | `NONCE` | The term's random nonce, 32 lowercase hex digits |
+/// | `KEYS` | The [`LockKey`]s of its exclusive barriers, in plan order, joined by `.`; empty for a reader |
+///
+/// It is under 2 kB, needs no quoting in an HTTP header, an environment variable or a shell, and
+/// is not a secret. Parsing ignores whitespace around it.
+///
+/// ```
+/// # use ownership_core::Sequencer;
+/// let text = "so1:9f1c0a7e5b3d4c2a8e6f1b0d7c5a3e91:media:17:\
+///             4be0643f1d98473b97cdca98a65347dd:3d1f6a0c92b7e845";
+/// let sequencer: Sequencer = text.parse()?;
+/// assert_eq!((sequencer.root(), sequencer.token()), ("media", 17));
+/// assert_eq!(sequencer.as_str(), text);
+/// # Ok::<(), ownership_core::ParseSequencerError>(())
+/// ```
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Sequencer(Arc<Fields>);
+
+#[derive(PartialEq, Eq, Hash)]
+struct Fields {
+    text: String,
+    database: RandomId,
+    root: Name,
+    token: u64,
+    nonce: RandomId,
+    exclusive: Vec<LockKey>,
+}
+
+impl Sequencer {
+    #[doc(hidden)]
+    pub fn new(
+        database: RandomId,
+        root: Name,
+        token: u64,
+        nonce: RandomId,
+        exclusive: Vec<LockKey>,
+    ) -> Self {
+        let [head, tail] = Self::around_token(database, &root, nonce, &exclusive);
+        let text = format!("{head}{token}{tail}");
+        Self(Arc::new(Fields { text, database, root, token, nonce, exclusive }))
+    }
+
+    /// The text before and after the token, for the statement that draws the token.
+    #[doc(hidden)]
+    pub fn around_token(
+        database: RandomId,
+        root: &Name,
+        nonce: RandomId,
+        exclusive: &[LockKey],
+    ) -> [String; 2] {
+        let root = utf8_percent_encode(root.as_str(), ESCAPED);
+        let keys: Vec<_> = exclusive.iter().map(LockKey::to_string).collect();
+        [format!("{VERSION}:{database}:{root}:"), format!(":{nonce}:{}", keys.join("."))]
+    }
+
+    /// The text form.
+    pub fn as_str(&self) -> &str {
+        &self.0.text
+    }
+
+    /// The root's name.
+    pub fn root(&self) -> &str {
+        self.0.root.as_str()
+    }
+
+    /// The term's number. It only grows within a root, and fits a positive `bigint`.
+    pub fn token(&self) -> u64 {
+        self.0.token
+    }
+
+    /// The keys of the term's exclusive barriers. A reader has none, and writes nothing.
+    pub fn exclusive_keys(&self) -> &[LockKey] {
+        &self.0.exclusive
+    }
+
+    #[doc(hidden)]
+    pub fn database(&self) -> RandomId {
+        self.0.database
+    }
+
+    #[doc(hidden)]
+    pub fn nonce(&self) -> RandomId {
+        self.0.nonce
+    }
+}
+
+impl FromStr for Sequencer {
+    type Err = ParseSequencerError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let text = text.trim();
+        let bad = |problem| ParseSequencerError { shown: text.chars().take(80).collect(), problem };
+
+        let fields: Vec<_> = text.splitn(7, ':').collect();
+        if fields.first() != Some(&VERSION) {
+            return Err(bad("it does not begin with \"so1:\""));
+        }
+        let [_, database, root, token, nonce, keys] = fields[..] else {
+            return Err(bad("it does not have six fields"));
+        };
+        let root = percent_decode_str(root).decode_utf8_lossy();
+        let keys = keys.split_terminator('.').take(MAX_BARRIERS).map(LockKey::parse);
+        let token = token.parse::<i64>().ok().filter(|token| *token > 0);
+        let sequencer = Self::new(
+            RandomId::parse(database).ok_or_else(|| bad("its database identity is not hex"))?,
+            Name::new("root name", &root).map_err(|_| bad("its root is not a valid name"))?,
+            token.ok_or_else(|| bad("its token is not a positive bigint"))?.unsigned_abs(),
+            RandomId::parse(nonce).ok_or_else(|| bad("its nonce is not hex"))?,
+            keys.collect::<Option<_>>().ok_or_else(|| bad("a barrier's key is malformed"))?,
+        );
+        // One term has one spelling, so that resources may compare sequencers as text.
+        if sequencer.as_str() != text {
+            return Err(bad("it was cut short or altered"));
+        }
+        Ok(sequencer)
+    }
+}
+
+impl fmt::Display for Sequencer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.as_str())
+    }
+}
+
+impl fmt::Debug for Sequencer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Sequencer").field(&self.as_str()).finish()
+    }
+}
+
+/// The text is not a [`Sequencer`].
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{shown:?} is not a sequencer: {problem}")]
+pub struct ParseSequencerError {
+    shown: String,
+    problem: &'static str,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const TEXT: &str = "so1:000000000000000000000000000000ab:a%3Ab%20%27%C3%A9%25-_.:17:\
+                        000000000000000000000000000000cd:fffffffffffffffe.00000001-ffffffff";
+
+    #[test]
+    fn the_text_form_is_fixed() {
+        let root = Name::new("root name", "a:b 'é%-_.").unwrap();
+        let keys = vec![LockKey::Single(-2), LockKey::Pair(1, -1)];
+        let sequencer = Sequencer::new(RandomId(0xab), root, 17, RandomId(0xcd), keys);
+        assert_eq!(sequencer.as_str(), TEXT);
+        assert_eq!(TEXT.parse(), Ok(sequencer.clone()));
+        assert_eq!(format!(" {TEXT}\r\n").parse(), Ok(sequencer));
+    }
+
+    #[test]
+    fn a_malformed_sequencer_is_refused_with_the_cause() {
+        for (from, to, cause) in [
+            ("so1", "so2", "does not begin"),
+            (":17:", ":", "six fields"),
+            (":17:", ":17:1:", "six fields"),
+            (":17:", ":0:", "positive bigint"),
+            (":17:", ":9223372036854775808:", "positive bigint"),
+            (":17:", ":+17:", "altered"),
+            ("ab:", "xy:", "identity"),
+            ("cd:", "CD:", "altered"),
+            ("%3A", "%0A", "root"),
+            ("%C3%A9", "%C3", "altered"),
+            ("-ffffffff", "-fff", "key"),
+        ] {
+            let error = TEXT.replace(from, to).parse::<Sequencer>().unwrap_err().to_string();
+            assert!(error.contains(cause), "{from} -> {to}: {error}");
+        }
+    }
+}

@@ -1,0 +1,14 @@
+//! The PostgreSQL side of `storage-ownership`: connecting, the schema, and all SQL.
+//!
+//! This crate makes no decision about time. It is a part of `storage-ownership`, and only what
+//! that crate re-exports is a stable API.
+
+#![forbid(unsafe_code)]
+#![cfg_attr(not(test), deny(clippy::unwrap_used, clippy::expect_used, clippy::panic))]
+
+mod connect;
+mod error;
+mod link;
+
+pub use connect::{ConnectionStringError, Target};
+pub use link::Link;

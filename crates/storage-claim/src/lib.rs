@@ -1,0 +1,1 @@
+//! Plans, claiming and the once-only lifecycle.
