@@ -1,5 +1,8 @@
 //! From a connection string to a link that is safe to hold locks on.
 
+mod password;
+
+use std::error::Error;
 use std::time::Duration;
 
 use ownership_core::{DatabaseError, DatabaseErrorKind};
@@ -11,6 +14,7 @@ use crate::{Link, error};
 #[derive(Clone, Debug)]
 pub struct Target {
     config: Config,
+    callback: Option<password::Callback>,
 }
 
 /// The connection string cannot be used. The message never repeats a password.
@@ -23,7 +27,18 @@ impl Target {
     pub fn parse(text: &str) -> Result<Self, ConnectionStringError> {
         let config =
             text.parse().map_err(|e| ConnectionStringError(error::from_driver(e).to_string()))?;
-        Ok(Self { config })
+        Ok(Self { config, callback: None })
+    }
+
+    /// Asks `callback` for the password on every connect, under the deadline.
+    #[must_use]
+    pub fn with_password<C, F, E>(self, callback: C) -> Self
+    where
+        C: Fn() -> F + Send + Sync + 'static,
+        F: Future<Output = Result<String, E>> + Send + 'static,
+        E: Into<Box<dyn Error + Send + Sync>>,
+    {
+        Self { callback: Some(password::Callback::new(callback)), ..self }
     }
 
     /// How long [`connect`](Self::connect) may take.
@@ -33,11 +48,17 @@ impl Target {
 
     /// Connects under one deadline.
     pub async fn connect(&self) -> Result<Link, DatabaseError> {
-        let connected =
-            tokio::time::timeout(self.connect_timeout(), self.config.connect(NoTls)).await;
+        let connect = async {
+            let mut config = self.config.clone();
+            if let Some(callback) = &self.callback {
+                config.password(callback.ask().await?);
+            }
+            config.connect(NoTls).await.map_err(error::from_driver)
+        };
+        let connected = tokio::time::timeout(self.connect_timeout(), connect).await;
         let timed_out =
             |_| DatabaseError::new(DatabaseErrorKind::Unreachable, "connecting timed out");
-        let (client, connection) = connected.map_err(timed_out)?.map_err(error::from_driver)?;
+        let (client, connection) = connected.map_err(timed_out)??;
         Ok(Link::new(client, connection))
     }
 }
