@@ -1,1 +1,22 @@
-//! Tools for tests.
+//! Tools for testing storage-ownership and the services built on it.
+//!
+//! - [`Postgres`] is a real, throwaway server that a test can restart, crash, replicate and promote.
+//! - [`PgBouncer`] is a real, throwaway pooler in front of one.
+//! - [`Proxy`] stands between a client and a server and fails like a network.
+//! - [`eventually()`] waits for a condition.
+//!
+//! The servers must be installed (see [`Postgres::locate`]) and need a Unix system.
+
+mod cluster;
+mod eventually;
+mod pgbouncer;
+mod postgres;
+mod programs;
+mod proxy;
+mod scratch;
+mod server;
+
+pub use eventually::{Outcome, eventually};
+pub use pgbouncer::{PgBouncer, PoolMode};
+pub use postgres::{Postgres, PostgresBuilder};
+pub use proxy::Proxy;

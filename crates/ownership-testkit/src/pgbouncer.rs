@@ -1,0 +1,135 @@
+//! A throwaway PgBouncer.
+
+use std::io;
+use std::path::PathBuf;
+use std::process::Command;
+
+use rustix::process::Signal;
+
+use crate::cluster::SUPERUSER;
+use crate::scratch::Scratch;
+use crate::server::{self, Kind, Server, blocking};
+use crate::{Postgres, programs};
+
+const PGBOUNCER: Kind = Kind {
+    name: "PgBouncer",
+    command,
+    is_ready: |_, _, log| log.contains("process up"),
+    halt: Signal::KILL,
+};
+
+/// How long a client of [`PgBouncer`] keeps one server connection.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum PoolMode {
+    /// Until it disconnects.
+    Session,
+    /// For one transaction.
+    Transaction,
+    /// For one statement.
+    Statement,
+}
+
+/// A real PgBouncer in front of a [`Postgres`], for all its roles and databases, and cleaned up as surely.
+///
+/// ```no_run
+/// # async fn example() -> std::io::Result<()> {
+/// use ownership_testkit::{PgBouncer, PoolMode, Postgres};
+///
+/// let postgres = Postgres::start().await?;
+/// let pooler = PgBouncer::start(&postgres, PoolMode::Transaction).await?;
+/// println!("pooled at {}", pooler.url());
+/// # Ok(()) }
+/// ```
+#[derive(Debug)]
+pub struct PgBouncer {
+    server: Server,
+}
+
+impl PgBouncer {
+    /// Starts a pooler on a free loopback port and waits until it listens.
+    ///
+    /// # Errors
+    ///
+    /// As [`locate`](Self::locate).
+    pub async fn start(postgres: &Postgres, mode: PoolMode) -> io::Result<Self> {
+        Self::start_with(postgres, mode, &[]).await
+    }
+
+    /// Like [`start`](Self::start), with more settings for the `[pgbouncer]` section, such as `default_pool_size`.
+    ///
+    /// # Errors
+    ///
+    /// As [`locate`](Self::locate), or PgBouncer refuses a setting.
+    pub async fn start_with(
+        postgres: &Postgres,
+        mode: PoolMode,
+        settings: &[(&str, &str)],
+    ) -> io::Result<Self> {
+        let mode = match mode {
+            PoolMode::Session => "session",
+            PoolMode::Transaction => "transaction",
+            PoolMode::Statement => "statement",
+        };
+        let port = postgres.port();
+        let mut config = format!(
+            "[databases]\n* = host=127.0.0.1 port={port} auth_user={SUPERUSER}\n[pgbouncer]\n"
+        );
+        let defaults = [
+            ("pool_mode", mode),
+            ("listen_addr", "127.0.0.1"),
+            ("unix_socket_dir", ""),
+            ("auth_type", "trust"),
+            ("auth_file", "users.txt"),
+            ("admin_users", SUPERUSER),
+        ];
+        config.extend(
+            defaults.iter().chain(settings).map(|(name, value)| format!("{name} = {value}\n")),
+        );
+        blocking(move || {
+            let (program, scratch) = (Self::locate()?, Scratch::new()?);
+            scratch.write("users.txt", format!("\"{SUPERUSER}\" \"\"\n"))?;
+            scratch.write("settings.ini", config)?;
+            Ok(Self { server: Server::launch(PGBOUNCER, program, scratch)? })
+        })
+        .await
+    }
+
+    /// The `pgbouncer` program, from `PATH` or where the usual packages put it. Nothing is ever installed.
+    ///
+    /// # Errors
+    ///
+    /// [`NotFound`](io::ErrorKind::NotFound), naming the command that installs it.
+    pub fn locate() -> io::Result<PathBuf> {
+        programs::pgbouncer()
+    }
+
+    /// [`Postgres::url`], through the pooler.
+    pub fn url(&self) -> String {
+        self.url_as(SUPERUSER, "postgres")
+    }
+
+    /// [`Postgres::url_as`], through the pooler. The superuser's database `pgbouncer` is the admin console.
+    pub fn url_as(&self, user: &str, database: &str) -> String {
+        server::url(self.port(), user, database)
+    }
+
+    /// The port on `127.0.0.1`.
+    pub fn port(&self) -> u16 {
+        self.server.port()
+    }
+
+    /// All that the pooler has logged.
+    pub fn log(&self) -> String {
+        self.server.log()
+    }
+}
+
+fn command(mut pgbouncer: Command, scratch: &Scratch, port: u16) -> io::Result<Command> {
+    scratch.write(
+        "pgbouncer.ini",
+        format!("{}listen_port = {port}\n", scratch.read("settings.ini")),
+    )?;
+    pgbouncer.arg("pgbouncer.ini");
+    Ok(pgbouncer)
+}
