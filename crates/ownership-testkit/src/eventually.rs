@@ -66,3 +66,20 @@ where
     };
     tokio::time::timeout(PATIENCE, repeat).await.ok()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn checks_repeat_until_there_is_a_value() {
+        let mut answers = [None, None, Some(7)].into_iter();
+        assert_eq!(eventually("a value", || std::future::ready(answers.next().flatten())).await, 7);
+    }
+
+    #[tokio::test(start_paused = true)]
+    #[should_panic(expected = "the check returns")]
+    async fn hanging_check_panics_with_what_was_awaited() {
+        eventually("the check returns", std::future::pending::<bool>).await;
+    }
+}

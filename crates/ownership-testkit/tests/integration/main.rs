@@ -1,6 +1,10 @@
 //! The testkit against real servers.
 
+mod cleanup;
+mod locate;
+mod pgbouncer;
 mod postgres;
+mod proxy;
 
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 
@@ -18,4 +22,18 @@ async fn value(client: &tokio_postgres::Client, sql: &str) -> Result<String> {
         _ => None,
     });
     Ok(first.ok_or("no value")?.to_owned())
+}
+
+/// Set in a process started by [`rerun`], where the test plays the part of the program under test.
+const CHILD: &str = "TESTKIT_CHILD";
+
+/// Runs a test again in a process of its own.
+fn rerun(test: &str) -> Result<tokio::process::Command> {
+    let mut command = tokio::process::Command::new(std::env::current_exe()?);
+    command.args(["--exact", "--nocapture", test]).env(CHILD, "1").kill_on_drop(true);
+    Ok(command)
+}
+
+fn is_child() -> bool {
+    std::env::var_os(CHILD).is_some()
 }

@@ -1,0 +1,45 @@
+//! `cargo xtask ci`: every check that a change must pass.
+
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+
+use crate::cargo::{self, WORKSPACE};
+use crate::process;
+use crate::servers::{self, PGBOUNCER, POSTGRES};
+
+pub fn run() -> Result<()> {
+    servers::ensure(&[POSTGRES, PGBOUNCER])?;
+
+    let mut clippy = cargo::command(&["clippy", "--all-targets"]);
+    clippy.args(WORKSPACE).args(["--", "--deny", "warnings"]);
+    let mut doc = cargo::command(&["doc", "--no-deps"]);
+    doc.args(WORKSPACE).env("RUSTDOCFLAGS", "--deny warnings");
+    let steps = [
+        ("rustfmt", cargo::command(&["fmt", "--all", "--check"])),
+        ("clippy", clippy),
+        ("docs", doc),
+        ("test build", cargo::test(&["--tests", "--no-run"])),
+        ("unit and integration tests", cargo::test(&["--tests"])),
+        ("doc tests", cargo::test(&["--doc"])),
+    ];
+
+    // Every step runs, so that one run shows all there is to mend.
+    let started = Instant::now();
+    let (mut summary, mut failed) = (String::new(), Vec::new());
+    for (name, mut command) in steps {
+        eprintln!("\n== {name}");
+        let step_started = Instant::now();
+        let outcome = process::run(&mut command);
+        let verdict = if outcome.is_ok() { "ok" } else { "FAILED" };
+        summary +=
+            &format!("{:7.1} s  {verdict:6}  {name}\n", step_started.elapsed().as_secs_f64());
+        if let Err(error) = outcome {
+            eprintln!("{error:#}");
+            failed.push(name);
+        }
+    }
+    eprintln!("\n{summary}{:7.1} s  in all", started.elapsed().as_secs_f64());
+    ensure!(failed.is_empty(), "failed: {}", failed.join(", "));
+    Ok(())
+}

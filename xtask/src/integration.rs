@@ -1,0 +1,33 @@
+//! `cargo xtask integration`: every test target named `integration`.
+
+use anyhow::Result;
+
+use crate::servers::{self, PGBOUNCER, POSTGRES};
+use crate::{cargo, conda, process};
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// Test on this major version of PostgreSQL (14 to 18), taken from conda-forge, instead of the installed one
+    #[arg(long, value_name = "VERSION", value_parser = clap::value_parser!(u8).range(14..=18))]
+    pg: Option<u8>,
+    /// Run only the tests whose name contains this
+    filter: Option<String>,
+    /// Options for the test programs, such as --nocapture
+    #[arg(last = true)]
+    test_options: Vec<String>,
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    let mut test = cargo::test(&["--test", "integration", "--"]);
+    test.args(&args.filter).args(&args.test_options);
+    match args.pg {
+        Some(version) => {
+            servers::ensure(&[PGBOUNCER])?;
+            let bin = conda::install(&format!("postgresql={version}"))?;
+            eprintln!("Testing on PostgreSQL {version} in {}", bin.display());
+            test.env("PG_BIN", bin);
+        }
+        None => servers::ensure(&[POSTGRES, PGBOUNCER])?,
+    }
+    process::run(&mut test)
+}
