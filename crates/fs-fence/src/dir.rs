@@ -94,6 +94,11 @@ impl Dir {
         let locked = call(|| fs::flock(&self.0, FlockOperation::NonBlockingLockExclusive));
         Ok(tolerate(ErrorKind::WouldBlock, locked)?.is_some())
     }
+
+    /// Closing is not enough while a child process, between fork and exec, shares the descriptor.
+    pub fn unlock(&self) {
+        let _ = fs::flock(&self.0, FlockOperation::Unlock);
+    }
 }
 
 /// Makes a system call. Tests pause, fail or kill the caller here.

@@ -69,6 +69,7 @@ impl Drop for Staging {
     fn drop(&mut self) {
         // What stays is abandoned, and goes at the next open.
         let _ = remove_dir(&self.folder, self.id, &self.dir);
+        self.dir.unlock();
     }
 }
 
@@ -113,7 +114,11 @@ pub(crate) fn remove(folder: &Dir, id: OpeningId) -> io::Result<()> {
 /// Removes a staging directory that no process holds, and says whether it is gone.
 pub(crate) fn remove_if_abandoned(folder: &Dir, id: OpeningId) -> io::Result<bool> {
     match find(folder, id)? {
-        Some(dir) if dir.try_lock()? => remove_dir(folder, id, &dir).map(|()| true),
+        Some(dir) if dir.try_lock()? => {
+            let removed = remove_dir(folder, id, &dir);
+            dir.unlock();
+            removed.map(|()| true)
+        }
         held => Ok(held.is_none()),
     }
 }
