@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
+use ownership_testkit::TempFolder;
 
 /// The packages and features of every check. Cargo unifies features per selection, so another one would build again.
 pub const WORKSPACE: [&str; 2] = ["--workspace", "--locked"];
@@ -35,9 +36,11 @@ pub fn command(args: &[&str]) -> Command {
 }
 
 /// `cargo test ARGS` for the whole workspace, going on after a failure.
-pub fn test(args: &[&str]) -> Command {
+///
+/// An interrupted test runs no destructors, so all temporary files go into `temp`, which is removed regardless.
+pub fn test(temp: &TempFolder, args: &[&str]) -> Command {
     let mut cargo = command(&["test", "--no-fail-fast"]);
-    cargo.args(WORKSPACE).args(args);
+    cargo.args(WORKSPACE).args(args).env("TMPDIR", temp.path());
     cargo.env(
         "RUST_TEST_THREADS",
         env::var_os("RUST_TEST_THREADS").unwrap_or_else(|| TEST_THREADS.into()),

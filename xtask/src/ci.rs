@@ -3,6 +3,7 @@
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
+use ownership_testkit::TempFolder;
 
 use crate::cargo::{self, WORKSPACE};
 use crate::process;
@@ -10,6 +11,7 @@ use crate::servers::{self, PGBOUNCER, POSTGRES};
 
 pub fn run() -> Result<()> {
     servers::ensure(&[POSTGRES, PGBOUNCER])?;
+    let temp = TempFolder::new()?;
 
     let mut clippy = cargo::command(&["clippy", "--all-targets"]);
     clippy.args(WORKSPACE).args(["--", "--deny", "warnings"]);
@@ -19,9 +21,9 @@ pub fn run() -> Result<()> {
         ("rustfmt", cargo::command(&["fmt", "--all", "--check"])),
         ("clippy", clippy),
         ("docs", doc),
-        ("test build", cargo::test(&["--tests", "--no-run"])),
-        ("unit and integration tests", cargo::test(&["--tests"])),
-        ("doc tests", cargo::test(&["--doc"])),
+        ("test build", cargo::test(&temp, &["--tests", "--no-run"])),
+        ("unit and integration tests", cargo::test(&temp, &["--tests"])),
+        ("doc tests", cargo::test(&temp, &["--doc"])),
     ];
 
     // Every step runs, so that one run shows all there is to mend.

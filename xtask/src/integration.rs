@@ -1,6 +1,7 @@
 //! `cargo xtask integration`: every test target named `integration`.
 
 use anyhow::Result;
+use ownership_testkit::TempFolder;
 
 use crate::servers::{self, PGBOUNCER, POSTGRES};
 use crate::{cargo, conda, process};
@@ -18,7 +19,8 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let mut test = cargo::test(&["--test", "integration", "--"]);
+    let temp = TempFolder::new()?;
+    let mut test = cargo::test(&temp, &["--test", "integration", "--"]);
     test.args(&args.filter).args(&args.test_options);
     match args.pg {
         Some(version) => {

@@ -1,4 +1,4 @@
-//! Repository chores. Each is a module with a `run` function, a variant of [`Chore`] and an arm in `main`.
+//! Repository chores. Each is a module with a `run` function, a variant of [`Chore`] and an arm in [`run`].
 
 mod cargo;
 mod ci;
@@ -6,6 +6,8 @@ mod conda;
 mod integration;
 mod process;
 mod servers;
+
+use std::process::ExitCode;
 
 use clap::Parser;
 
@@ -20,8 +22,14 @@ enum Chore {
 }
 
 #[tokio::main]
-async fn main() -> anyhow::Result<()> {
-    match Chore::parse() {
+async fn main() -> ExitCode {
+    let Err(error) = run(Chore::parse()).await else { return ExitCode::SUCCESS };
+    eprintln!("error: {error:#}");
+    ExitCode::FAILURE
+}
+
+async fn run(chore: Chore) -> anyhow::Result<()> {
+    match chore {
         Chore::Ci => ci::run(),
         Chore::Integration(args) => integration::run(&args),
     }

@@ -3,6 +3,7 @@
 //! - [`Postgres`] is a real, throwaway server that a test can restart, crash, replicate and promote.
 //! - [`PgBouncer`] is a real, throwaway pooler in front of one.
 //! - [`Proxy`] stands between a client and a server and fails like a network.
+//! - [`TempFolder`] is a temporary folder that even a killed test does not leave behind.
 //! - [`eventually()`] waits for a condition.
 //!
 //! The servers must be installed (see [`Postgres::locate`]) and need a Unix system.
@@ -20,3 +21,4 @@ pub use eventually::{Outcome, eventually};
 pub use pgbouncer::{PgBouncer, PoolMode};
 pub use postgres::{Postgres, PostgresBuilder};
 pub use proxy::Proxy;
+pub use scratch::TempFolder;

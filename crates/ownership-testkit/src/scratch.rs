@@ -4,16 +4,55 @@
 //! 2. Every program joins that group before it runs.
 //! 3. The keeper cleans up when its standard input closes, so no code of ours has to run at exit.
 
-use std::fs::{self, File, OpenOptions};
+use std::env;
+use std::ffi::OsStr;
+use std::fs::{self, File, OpenOptions, Permissions};
 use std::io::{self, BufRead, BufReader, Write};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt, chown};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, chown};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
-use std::{env, ffi::OsStr};
 
 use rustix::process::{Pid, geteuid};
 
+/// What the keeper adds to the path of the folder's parent.
+const NAME_LENGTH: usize = "/ownership-testkit.XXXXXX".len();
+/// The longest folder in which a server's socket has a path that every system accepts.
+const SOCKET_FOLDER_LENGTH: usize = 103 - "/.s.PGSQL.65535".len();
+
+/// An empty folder that is removed when dropped, or moments after this process ends in any way, `kill -9` included.
+///
+/// It is fit to be a child process's `TMPDIR`, so it is made in `/tmp` if this process's `TMPDIR` leaves no room for
+/// a server's socket path, or is closed to the servers' user.
+///
+/// ```
+/// let blobs = ownership_testkit::TempFolder::new()?;
+/// std::fs::write(blobs.path().join("blob"), "bytes")?;
+/// # std::io::Result::Ok(())
+/// ```
+#[derive(Debug)]
+pub struct TempFolder(Scratch);
+
+impl TempFolder {
+    /// Makes the folder.
+    ///
+    /// # Errors
+    ///
+    /// The system's temporary folder is full or read-only.
+    pub fn new() -> io::Result<Self> {
+        let scratch = Scratch::make(None, SOCKET_FOLDER_LENGTH - NAME_LENGTH)?;
+        // The servers' user may pass through, and no more.
+        fs::set_permissions(&scratch.path, Permissions::from_mode(0o711))?;
+        Ok(Self(scratch))
+    }
+
+    /// Where it is.
+    pub fn path(&self) -> &Path {
+        self.0.path()
+    }
+}
+
+/// A server's folder.
 #[derive(Debug)]
 pub(crate) struct Scratch {
     path: PathBuf,
@@ -40,8 +79,11 @@ impl User {
 
 impl Scratch {
     pub(crate) fn new() -> io::Result<Self> {
-        let user = geteuid().is_root().then(User::nobody).transpose()?;
-        let parent = parent_folder(user.is_some());
+        Self::make(geteuid().is_root().then(User::nobody).transpose()?, SOCKET_FOLDER_LENGTH)
+    }
+
+    fn make(user: Option<User>, longest_path: usize) -> io::Result<Self> {
+        let parent = parent_folder(longest_path - NAME_LENGTH);
         let keeper = Command::new("/bin/sh")
             .args(["-c", include_str!("keeper.sh"), "ownership-testkit-keeper"])
             .arg(&parent)
@@ -118,17 +160,15 @@ impl Drop for Scratch {
     }
 }
 
-/// `TMPDIR`, unless a socket's path would not fit under it (104 bytes at least) or the server's user cannot enter it.
-fn parent_folder(for_another_user: bool) -> PathBuf {
+/// `TMPDIR`, unless its path is too long or the servers' user cannot enter it.
+fn parent_folder(longest_path: usize) -> PathBuf {
     let open_to_all =
         |folder: &Path| folder.metadata().is_ok_and(|metadata| metadata.mode() & 0o001 != 0);
     env::temp_dir()
         .canonicalize()
         .ok()
-        .filter(|folder| {
-            folder.as_os_str().len() <= 60
-                && (!for_another_user || folder.ancestors().all(open_to_all))
-        })
+        .filter(|folder| folder.as_os_str().len() <= longest_path)
+        .filter(|folder| !geteuid().is_root() || folder.ancestors().all(open_to_all))
         .unwrap_or_else(|| "/tmp".into())
 }
 

@@ -1,9 +1,8 @@
-use std::fs::{self, Permissions};
+use std::fs;
 use std::net::TcpStream;
-use std::os::unix::fs::PermissionsExt;
 use std::process::Stdio;
 
-use ownership_testkit::{PgBouncer, PoolMode, Postgres, eventually};
+use ownership_testkit::{PgBouncer, PoolMode, Postgres, TempFolder, eventually};
 use rustix::process::{Pid, Signal, kill_process_group, test_kill_process};
 use tokio::io::{AsyncBufReadExt, BufReader};
 
@@ -45,9 +44,8 @@ async fn nothing_is_left_after_kill_9() -> Result {
         std::io::stdin().read_line(&mut String::new())?;
         return Ok(());
     }
-    let temp = tempfile::tempdir_in("/tmp")?;
-    fs::set_permissions(&temp, Permissions::from_mode(0o755))?;
-    let folders = || fs::read_dir(&temp).unwrap().count();
+    let temp = TempFolder::new()?;
+    let folders = || fs::read_dir(temp.path()).unwrap().count();
     let mut command = rerun("cleanup::nothing_is_left_after_kill_9")?;
     command
         .env("TMPDIR", temp.path())
