@@ -1,6 +1,8 @@
 //! Turns the driver's errors into ones that name the cause and can be branched on.
 
 use std::error::Error;
+use std::fmt::Display;
+use std::io;
 
 use ownership_core::{DatabaseError, DatabaseErrorKind as Kind};
 use tokio_postgres::error::{DbError, SqlState};
@@ -13,6 +15,52 @@ pub(crate) fn from_driver(error: tokio_postgres::Error) -> DatabaseError {
         (None, None) => DatabaseError::new(Kind::Unreachable, error.to_string()),
     };
     described.caused_by(error)
+}
+
+/// PgBouncer gives all its errors one SQLSTATE. These are the ones that waiting does not mend.
+const POOLER_REFUSALS: &[&str] = &[
+    "authentication failed",
+    "auth failed",
+    "login rejected",
+    "no such database",
+    "no such user",
+    "not allowed",
+    "ssl required",
+    "unsupported startup parameter",
+];
+
+/// Like [`from_driver`], for an error between the handshake and the first request.
+pub(crate) fn from_login(error: tokio_postgres::Error) -> DatabaseError {
+    let io = error.source().and_then(|cause| cause.downcast_ref::<io::Error>());
+    let refused = match error.as_db_error() {
+        Some(server) if *server.code() == SqlState::PROTOCOL_VIOLATION => {
+            let message = server.message().to_lowercase();
+            POOLER_REFUSALS.iter().any(|refusal| message.contains(refusal))
+        }
+        Some(server) if *server.code() == SqlState::INSUFFICIENT_PRIVILEGE => {
+            let message = format!("{} (SQLSTATE 42501); grant the role CONNECT", server.message());
+            return DatabaseError::new(Kind::LoginRefused, message).caused_by(error);
+        }
+        Some(_) => false,
+        None => !error.is_closed() && io.is_none_or(is_refusal),
+    };
+    let described = from_driver(error);
+    if !refused {
+        return described;
+    }
+    DatabaseError::new(Kind::LoginRefused, described.to_string()).caused_by(described)
+}
+
+/// An error from a unix socket or a TLS handshake.
+pub(crate) fn from_io(error: io::Error) -> DatabaseError {
+    let kind = if is_refusal(&error) { Kind::LoginRefused } else { Kind::Unreachable };
+    DatabaseError::new(kind, error.to_string()).caused_by(error)
+}
+
+/// TLS and SCRAM report their verdicts as I/O errors, of kinds that a broken network never has.
+fn is_refusal(error: &io::Error) -> bool {
+    use io::ErrorKind::{InvalidData, InvalidInput, Other, PermissionDenied};
+    matches!(error.kind(), InvalidData | InvalidInput | Other | PermissionDenied)
 }
 
 fn from_server(error: &DbError) -> DatabaseError {
@@ -40,6 +88,30 @@ fn from_server(error: &DbError) -> DatabaseError {
 }
 
 /// The server said something that the statement cannot produce.
-pub(crate) fn unexpected(what: impl std::fmt::Display) -> DatabaseError {
+pub(crate) fn unexpected(what: impl Display) -> DatabaseError {
     DatabaseError::new(Kind::Failed, format!("unexpected reply from the server: {what}"))
+}
+
+pub(crate) fn unreachable(cause: impl Display) -> DatabaseError {
+    DatabaseError::new(Kind::Unreachable, cause.to_string())
+}
+
+/// The same kind, with `context` before the message.
+pub(crate) fn within(context: impl Display, error: DatabaseError) -> DatabaseError {
+    let message = format!("{context}: {error}");
+    reworded(error, message)
+}
+
+/// The same kind with another message, and `error` as its cause.
+pub(crate) fn reworded(error: DatabaseError, message: String) -> DatabaseError {
+    DatabaseError::new(error.kind(), message).caused_by(error)
+}
+
+/// The SQLSTATE behind `error`, if the server sent one.
+pub(crate) fn code(error: &DatabaseError) -> Option<&SqlState> {
+    let cause = error.cause()?;
+    match cause.downcast_ref::<tokio_postgres::Error>() {
+        Some(driver) => driver.code(),
+        None => code(cause.downcast_ref()?),
+    }
 }

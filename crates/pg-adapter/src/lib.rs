@@ -10,5 +10,5 @@ mod connect;
 mod error;
 mod link;
 
-pub use connect::{ConnectionStringError, Target};
-pub use link::Link;
+pub use connect::{ConnectionStringError, Environment, Target};
+pub use link::{Link, Server};

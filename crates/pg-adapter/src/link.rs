@@ -4,34 +4,74 @@
 //! frees a silent owner's locks, does not run between the messages of the extended protocol, so a
 //! cut in the middle of those would leave the locks held.
 
+use std::fmt;
 use std::future::poll_fn;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use ownership_core::{DatabaseError, DatabaseErrorKind};
-use tokio::io::{AsyncRead, AsyncWrite};
+use ownership_core::DatabaseError;
 use tokio::sync::watch;
 use tokio::task::AbortHandle;
-use tokio_postgres::{AsyncMessage, Client, Connection, NoTls, SimpleQueryMessage, SimpleQueryRow};
+use tokio_postgres::{AsyncMessage, Client, Connection, SimpleQueryMessage, SimpleQueryRow};
 
+use crate::connect::{CancelRequest, Route, Stream};
 use crate::error;
 
 /// A connection to a primary. Dropping it closes the socket without waiting for replies.
-#[derive(Debug)]
 pub struct Link {
     client: Client,
-    driver: AbortHandle,
+    driver: Driver,
     /// The sender is dropped once the socket is closed.
     end: watch::Receiver<Option<DatabaseError>>,
     warnings: Arc<AtomicU64>,
+    /// The channel of the latest notification.
+    heard: watch::Receiver<String>,
+    route: Route,
+    cancel_request: CancelRequest,
+    server: Server,
+}
+
+/// What connecting found out about the other end of a [`Link`].
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Server {
+    /// The host that was reached, as `name:port` or the path of a socket.
+    pub host: String,
+    /// Its `server_version_num`: 170002 for 17.2.
+    pub version: u32,
+    /// Whether the link is encrypted. Behind a pooler, this speaks for the way to the pooler.
+    pub tls: bool,
+    /// Whether the certificate was checked against trusted roots.
+    pub certificate_verified: bool,
+    /// Whether a pooler in session mode stands in between.
+    pub session_pooler: bool,
+    /// The session's `pg_backend_pid()`.
+    pub backend_pid: i32,
+}
+
+/// Stops the task, if it still has one, when dropped.
+struct Driver(Option<AbortHandle>);
+
+impl Driver {
+    fn abort(&self) {
+        self.0.iter().for_each(AbortHandle::abort);
+    }
+}
+
+impl Drop for Driver {
+    fn drop(&mut self) {
+        self.abort();
+    }
 }
 
 impl Link {
-    pub(crate) fn new<S, T>(client: Client, mut connection: Connection<S, T>) -> Self
-    where
-        S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
-        T: AsyncRead + AsyncWrite + Unpin + Send + 'static,
-    {
+    pub(crate) async fn new(
+        client: Client,
+        mut connection: Connection<Stream, Stream>,
+        route: Route,
+    ) -> Result<Self, DatabaseError> {
+        let cancel_request = CancelRequest::of(&client).await?;
+        let (hear, heard) = watch::channel(String::new());
         let (report, end) = watch::channel(None);
         let warnings = Arc::new(AtomicU64::new(0));
         let counter = warnings.clone();
@@ -42,6 +82,9 @@ impl Link {
                     Ok(AsyncMessage::Notice(notice)) if notice.code().code().starts_with("01") => {
                         counter.fetch_add(1, Ordering::SeqCst);
                     }
+                    Ok(AsyncMessage::Notification(notification)) => {
+                        hear.send_replace(notification.channel().to_owned());
+                    }
                     Ok(_) => {}
                     Err(cause) => {
                         report.send_replace(Some(error::from_driver(cause)));
@@ -51,7 +94,37 @@ impl Link {
             }
             drop(connection);
         });
-        Self { client, driver: driver.abort_handle(), end, warnings }
+        let (driver, server) = (Driver(Some(driver.abort_handle())), Server::default());
+        Ok(Self { client, driver, end, warnings, heard, route, cancel_request, server })
+    }
+
+    /// What connecting found out about the server.
+    pub fn server(&self) -> &Server {
+        &self.server
+    }
+
+    pub(crate) fn server_mut(&mut self) -> &mut Server {
+        &mut self.server
+    }
+
+    /// The process id that the other end gave at login.
+    pub(crate) fn login_pid(&self) -> i32 {
+        self.cancel_request.process_id()
+    }
+
+    /// Completes when the latest notification is on `channel`, or the link has ended.
+    pub(crate) async fn wait_to_hear(&self, channel: &str) {
+        let _ = self.heard.clone().wait_for(|heard| heard == channel).await;
+    }
+
+    pub(crate) fn has_heard(&self, channel: &str) -> bool {
+        *self.heard.borrow() == channel
+    }
+
+    /// Lets the driver run for as long as the client lives.
+    pub(crate) fn into_client(mut self) -> Client {
+        self.driver.0 = None;
+        self.client
     }
 
     /// Sends `sql` as one message, and returns the rows of each statement that has columns.
@@ -80,9 +153,10 @@ impl Link {
         self.warnings.load(Ordering::SeqCst)
     }
 
-    /// Asks the server, over another connection, to cancel the running statement.
+    /// Asks the server, over another connection, to cancel the running statement. Returns once the
+    /// server has taken the request, or fails after the connect timeout.
     pub async fn cancel(&self) -> Result<(), DatabaseError> {
-        self.client.cancel_token().cancel_query(NoTls).await.map_err(error::from_driver)
+        self.route.cancel(&self.cancel_request).await
     }
 
     /// Completes when the socket is closed, with the cause.
@@ -90,9 +164,7 @@ impl Link {
         let mut end = self.end.clone();
         while end.changed().await.is_ok() {}
         let cause = end.borrow().clone();
-        cause.unwrap_or_else(|| {
-            DatabaseError::new(DatabaseErrorKind::Unreachable, "the connection was closed")
-        })
+        cause.unwrap_or_else(|| error::unreachable("the connection was closed"))
     }
 
     /// Closes the socket without waiting for the server.
@@ -102,8 +174,8 @@ impl Link {
     }
 }
 
-impl Drop for Link {
-    fn drop(&mut self) {
-        self.driver.abort();
+impl fmt::Debug for Link {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Link").field("server", &self.server).finish_non_exhaustive()
     }
 }

@@ -1,19 +1,37 @@
 //! From a connection string to a link that is safe to hold locks on.
+//!
+//! Parsing (`syntax`, `options`, `settings`) touches neither file nor network. Connecting
+//! (`attempt`) opens a `route`, logs in, and has `vet` judge the server.
 
+mod attempt;
+mod options;
 mod password;
+mod route;
+mod settings;
+mod syntax;
+#[cfg(test)]
+mod tests;
+#[cfg_attr(not(any(feature = "ring", feature = "aws-lc-rs")), path = "no_tls.rs")]
+mod tls;
+mod vet;
 
 use std::error::Error;
+use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
 use ownership_core::{DatabaseError, DatabaseErrorKind};
-use tokio_postgres::{Config, NoTls};
 
-use crate::{Link, error};
+use self::attempt::Purpose;
+pub use self::options::Environment;
+pub(crate) use self::route::{CancelRequest, Route, Stream};
+use self::settings::Settings;
+use crate::Link;
 
 /// Where and how to connect. `Debug` hides the password.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Target {
-    config: Config,
+    settings: Arc<Settings>,
     callback: Option<password::Callback>,
 }
 
@@ -23,14 +41,34 @@ pub struct Target {
 pub struct ConnectionStringError(String);
 
 impl Target {
-    /// Reads a URL or a list of `key=value`.
+    /// Reads a URL or a list of `key=value` as libpq does, and takes what it leaves out from the
+    /// `PG*` variables. Files are read at each connect, not here.
+    ///
+    /// ```
+    /// let target = pg_adapter::Target::parse("postgresql://app@db1,db2/media?connect_timeout=3")?;
+    /// assert_eq!(target.connect_timeout().as_secs(), 3);
+    /// # Ok::<(), pg_adapter::ConnectionStringError>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// The string is malformed, or it or a variable asks for something that is not supported.
     pub fn parse(text: &str) -> Result<Self, ConnectionStringError> {
-        let config =
-            text.parse().map_err(|e| ConnectionStringError(error::from_driver(e).to_string()))?;
-        Ok(Self { config, callback: None })
+        Self::parse_in(text, &Environment::of_process())
     }
 
-    /// Asks `callback` for the password on every connect, under the deadline.
+    /// Like [`parse`](Self::parse), with `environment` in place of the process's.
+    ///
+    /// # Errors
+    ///
+    /// As for [`parse`](Self::parse).
+    pub fn parse_in(text: &str, environment: &Environment) -> Result<Self, ConnectionStringError> {
+        let settings = Settings::parse(text, environment).map_err(ConnectionStringError)?;
+        Ok(Self { settings: Arc::new(settings), callback: None })
+    }
+
+    /// Asks `callback` for the password on every connect, under the deadline, in place of any
+    /// other password. If it fails, so does the connect, as `LoginRefused`.
     #[must_use]
     pub fn with_password<C, F, E>(self, callback: C) -> Self
     where
@@ -41,24 +79,49 @@ impl Target {
         Self { callback: Some(password::Callback::new(callback)), ..self }
     }
 
-    /// How long [`connect`](Self::connect) may take.
+    /// How long [`connect`](Self::connect) may take, for all hosts together.
     pub fn connect_timeout(&self) -> Duration {
-        self.config.get_connect_timeout().copied().unwrap_or(Duration::from_secs(10))
+        self.settings.connect_timeout()
     }
 
-    /// Connects under one deadline.
+    /// Connects to the first primary among the hosts, under one deadline.
+    ///
+    /// # Errors
+    ///
+    /// `Unreachable` if no server answered, `Standby` if only standbys did, `LoginRefused` for
+    /// the login or TLS, and `Unsuitable` for a server older than 14 or a pooler that is not in
+    /// session mode. The message names each host that was tried, and its cause.
     pub async fn connect(&self) -> Result<Link, DatabaseError> {
-        let connect = async {
-            let mut config = self.config.clone();
-            if let Some(callback) = &self.callback {
-                config.password(callback.ask().await?);
-            }
-            config.connect(NoTls).await.map_err(error::from_driver)
-        };
-        let connected = tokio::time::timeout(self.connect_timeout(), connect).await;
-        let timed_out =
-            |_| DatabaseError::new(DatabaseErrorKind::Unreachable, "connecting timed out");
-        let (client, connection) = connected.map_err(timed_out)??;
-        Ok(Link::new(client, connection))
+        Box::pin(attempt::connect(self, Purpose::Locks)).await
     }
+
+    /// Connects for the caller's own queries. The client's driver runs as a task until the client
+    /// is dropped.
+    ///
+    /// # Errors
+    ///
+    /// As for [`connect`](Self::connect), except that any pooler will do.
+    pub async fn connect_client(&self) -> Result<tokio_postgres::Client, DatabaseError> {
+        Ok(Box::pin(attempt::connect(self, Purpose::Queries)).await?.into_client())
+    }
+}
+
+impl fmt::Debug for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Settings { hosts, driver, tls, .. } = &*self.settings;
+        f.debug_struct("Target")
+            .field("hosts", &hosts.iter().map(ToString::to_string).collect::<Vec<_>>())
+            .field("user", &driver.get_user())
+            .field("dbname", &driver.get_dbname())
+            .field("sslmode", &tls.mode)
+            .finish_non_exhaustive()
+    }
+}
+
+/// Runs `work`, which reads files or the user database, off the runtime's threads.
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<T, DatabaseError> {
+    let done = tokio::task::spawn_blocking(work).await;
+    done.map_err(|cause| DatabaseError::new(DatabaseErrorKind::Failed, cause.to_string()))
 }

@@ -1,13 +1,15 @@
 //! Passwords that are not in the connection string.
 
 use std::error::Error;
-use std::fmt;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
 use std::pin::Pin;
 use std::sync::Arc;
+use std::{fs, io};
 
 use ownership_core::{DatabaseError, DatabaseErrorKind};
 
-pub(super) type Cause = Box<dyn Error + Send + Sync>;
+type Cause = Box<dyn Error + Send + Sync>;
 type Answer = Pin<Box<dyn Future<Output = Result<String, Cause>> + Send>>;
 
 /// The caller's source of passwords.
@@ -26,17 +28,53 @@ impl Callback {
         }))
     }
 
-    /// A failure counts as transient: a token service has outages like any other.
+    /// A failure is final: only the callback knows which of its errors are worth retrying.
     pub(super) async fn ask(&self) -> Result<String, DatabaseError> {
         (self.0)().await.map_err(|cause| {
             let message = format!("the password callback failed: {cause}");
-            DatabaseError::new(DatabaseErrorKind::Unreachable, message)
+            DatabaseError::new(DatabaseErrorKind::LoginRefused, message)
         })
     }
 }
 
-impl fmt::Debug for Callback {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Callback")
+/// Reads a password file, under libpq's conditions. It blocks.
+pub(super) fn read_file(path: &Path) -> io::Result<Vec<u8>> {
+    let metadata = fs::metadata(path)?;
+    if !metadata.is_file() {
+        return Err(io::Error::other("it is not a plain file"));
     }
+    if metadata.permissions().mode() & 0o077 != 0 {
+        return Err(io::Error::other("others have access to it; run chmod 600 on it"));
+    }
+    fs::read(path)
+}
+
+/// The password on the first line of `file` that matches a host, port, database and user.
+pub(super) fn look_up(file: &[u8], wanted: [&str; 4]) -> Option<Vec<u8>> {
+    let file = file.strip_prefix("\u{feff}".as_bytes()).unwrap_or(file);
+    let mut lines = file.split(|byte| *byte == b'\n').filter(|line| !line.starts_with(b"#"));
+    let password = lines.find_map(|line| {
+        let mut rest = line.strip_suffix(b"\r").unwrap_or(line);
+        for wanted in wanted {
+            let any = rest.starts_with(b"*:");
+            let (text, tail) = field(rest);
+            rest = tail.filter(|_| any || text == wanted.as_bytes())?;
+        }
+        Some(field(rest).0)
+    });
+    password.filter(|password| !password.is_empty())
+}
+
+/// The text up to the first unescaped colon, and what follows the colon if there is one.
+fn field(line: &[u8]) -> (Vec<u8>, Option<&[u8]>) {
+    let mut text = Vec::new();
+    let mut bytes = line.iter();
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b':' => return (text, Some(bytes.as_slice())),
+            b'\\' => text.push(*bytes.next().unwrap_or(byte)),
+            _ => text.push(*byte),
+        }
+    }
+    (text, None)
 }

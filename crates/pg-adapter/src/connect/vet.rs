@@ -1,0 +1,103 @@
+//! Decides whether a session's locks would mean anything, and leaves the session as it was.
+
+use std::time::Duration;
+
+use ownership_core::{DatabaseError, DatabaseErrorKind as Kind};
+use tokio::time::timeout;
+use tokio_postgres::SimpleQueryRow;
+use tokio_postgres::error::SqlState;
+
+use crate::{Link, error};
+
+/// The first version with `idle_session_timeout`, which frees a silent owner's locks.
+const OLDEST_VERSION: u32 = 14_00_00;
+/// How long an idle link is given to hear a notification.
+const HEARING: Duration = Duration::from_millis(500);
+/// How often a pooler is asked for the backend that is listening.
+const UNLISTEN_TRIES: usize = 50;
+
+pub(super) struct Facts {
+    pub pid: i32,
+    pub version: u32,
+    standby: bool,
+    read_only: bool,
+}
+
+/// Refuses anything but a recent primary, in one round trip.
+pub(super) async fn primary(link: &Link, read_write: bool) -> Result<Facts, DatabaseError> {
+    let facts = ask(link, "").await?;
+    let (kind, message) = if facts.standby {
+        (Kind::Standby, "the server is a standby, and ownership needs the primary".into())
+    } else if facts.read_only && read_write {
+        let message = "the server is read-only, and `target_session_attrs` is read-write";
+        (Kind::Standby, message.into())
+    } else if facts.version < OLDEST_VERSION {
+        let major = facts.version / 1_00_00;
+        (Kind::Unsuitable, format!("the server runs PostgreSQL {major}; upgrade it to 14 or later"))
+    } else {
+        return Ok(facts);
+    };
+    Err(DatabaseError::new(kind, message))
+}
+
+/// Refuses a pooler unless `link` keeps its backend, `pid`, while idle. The proof is that it hears
+/// a notification from `other`: between transactions, no other mode has a client to deliver it to.
+pub(super) async fn session_mode(link: &Link, pid: i32, other: &Link) -> Result<(), DatabaseError> {
+    let shared = || {
+        let message = "a pooler in transaction or statement mode shares this session, and so its \
+                       locks, with other clients; connect directly or use pool_mode=session";
+        Err(DatabaseError::new(Kind::Unsuitable, message))
+    };
+    if ask(other, "").await?.pid == pid {
+        return shared();
+    }
+    let nonce = getrandom::u64()
+        .map_err(|cause| DatabaseError::new(Kind::Failed, format!("no randomness: {cause}")))?;
+    let channel = format!("storage_ownership_{nonce:x}");
+    let listener = ask(link, &format!("LISTEN {channel}")).await?.pid;
+    let notified =
+        ask(other, &format!("SET LOCAL synchronous_commit = off; NOTIFY {channel}")).await;
+    let _ = timeout(HEARING, link.wait_to_hear(&channel)).await;
+    let heard_idle = link.has_heard(&channel);
+    for _ in 0..UNLISTEN_TRIES {
+        if ask(link, &format!("UNLISTEN {channel}")).await?.pid == listener {
+            break;
+        }
+    }
+    notified?;
+    if heard_idle {
+        Ok(())
+    } else if link.has_heard(&channel) {
+        // A backend delivers what is pending before its next reply, so this one was only slow.
+        Err(error::unreachable("the pooler answered too slowly to show its mode"))
+    } else {
+        shared()
+    }
+}
+
+/// Learns which backend answers, and runs `statements` on that one.
+async fn ask(link: &Link, statements: &str) -> Result<Facts, DatabaseError> {
+    let sql = format!("{}{statements}", include_str!("vet.sql"));
+    // A role's `statement_timeout` can still strike the statement that lifts it.
+    let mut retries = 0..5;
+    let results = loop {
+        match link.query(&sql).await {
+            Err(cause)
+                if error::code(&cause) == Some(&SqlState::QUERY_CANCELED)
+                    && retries.next().is_some() => {}
+            results => break results?,
+        }
+    };
+    let facts = results.first().and_then(|rows| read(rows.first()?));
+    facts.ok_or_else(|| error::unexpected("it did not tell its version and process id"))
+}
+
+fn read(row: &SimpleQueryRow) -> Option<Facts> {
+    let column = |index: usize| row.try_get(index).ok().flatten();
+    Some(Facts {
+        pid: column(0)?.parse().ok()?,
+        version: column(1)?.parse().ok()?,
+        standby: column(2)? != "f",
+        read_only: column(3)? != "off",
+    })
+}
