@@ -1,0 +1,3 @@
+//! Tests against real servers, which each test starts for itself.
+
+mod connect;
