@@ -10,7 +10,7 @@ use super::settings::TlsSettings;
 pub(super) const AVAILABLE: bool = false;
 
 #[derive(Clone)]
-pub(super) enum Tls {}
+pub(super) struct Tls;
 
 impl Tls {
     pub(super) fn load(_: &TlsSettings) -> Result<Self, String> {
@@ -18,10 +18,10 @@ impl Tls {
     }
 
     pub(super) fn verifies(&self) -> bool {
-        match *self {}
+        false
     }
 
     pub(super) async fn handshake(&self, _: &str, _: TcpStream) -> io::Result<Stream> {
-        match *self {}
+        Err(io::ErrorKind::InvalidInput.into())
     }
 }
