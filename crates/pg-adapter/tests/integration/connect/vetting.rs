@@ -67,6 +67,6 @@ async fn a_server_older_than_14_is_refused() {
         }
     };
     let old = target(&url);
-    let (outcome, ()) = tokio::join!(old.connect(), disguise);
+    let outcome = tokio::select! { outcome = old.connect() => outcome, () = disguise => panic!("the relay ended") };
     assert_fails(outcome, Kind::Unsuitable, "PostgreSQL 13");
 }
