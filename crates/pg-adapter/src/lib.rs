@@ -6,9 +6,18 @@
 #![forbid(unsafe_code)]
 #![cfg_attr(not(test), deny(clippy::unwrap_used, clippy::expect_used, clippy::panic))]
 
+mod authority;
 mod connect;
 mod error;
+mod fence;
 mod link;
+mod records;
+mod schema;
+mod session;
+mod sql;
 
+pub use authority::PgAuthority;
 pub use connect::{ConnectionStringError, Environment, Target};
+pub use fence::{FenceError, SQLSTATE_INVALID, SQLSTATE_STALE, fence};
 pub use link::{Link, Server};
+pub use schema::install_script;

@@ -33,14 +33,14 @@ mod tests {
     fn keys_match_their_fixed_vectors() {
         let name = |text| Name::new("name", text).unwrap();
         for (root, barrier_name, key) in [
-("media", "profile", -7290668123554922742),
-("media", "writer", 5395900889724925411),
-("media", "maintenance", -1243758025104512964),
-("media", "content-pin", -6564329202600015311),
-("Media", "writer", 3418484346253324661),
-("ab", "c", 4346301588316237862),
-("a", "bc", 6717755230678430955),
-("メディア", "it's", 7769297975149880761),
+            ("media", "profile", -7290668123554922742),
+            ("media", "writer", 5395900889724925411),
+            ("media", "maintenance", -1243758025104512964),
+            ("media", "content-pin", -6564329202600015311),
+            ("Media", "writer", 3418484346253324661),
+            ("ab", "c", 4346301588316237862),
+            ("a", "bc", 6717755230678430955),
+            ("メディア", "it's", 7769297975149880761),
         ] {
             assert_eq!(barrier(&name(root), &name(barrier_name)), LockKey::Single(key));
         }

@@ -53,7 +53,9 @@ impl fmt::Display for Busy {
             (Some(holder @ Holder { token: Some(_), .. }), _) => {
                 write!(f, "{barrier} is held by {holder}")
             }
-            (Some(holder), _) => write!(f, "{barrier} is being claimed by {holder}, which is ahead"),
+            (Some(holder), _) => {
+                write!(f, "{barrier} is being claimed by {holder}, which is ahead")
+            }
             (None, Some(pid)) => write!(f, "{barrier} is taken by another session (backend {pid})"),
             (None, None) => write!(f, "{barrier} is taken by another session"),
         }

@@ -119,7 +119,10 @@ pub(crate) struct Shared {
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Stop {
     /// `close()` was called, and waits for the guards until `deadline`.
-    Close { deadline: Moment, exit_status: Option<i32> },
+    Close {
+        deadline: Moment,
+        exit_status: Option<i32>,
+    },
     Drop,
 }
 

@@ -241,7 +241,8 @@ mod tests {
     #[test]
     fn a_bad_plan_is_refused_with_the_cause() {
         let error = |plan| resolve(plan).unwrap_err().to_string();
-        let numbered = |count| (0..count).map(|n: u8| n.to_string()).fold(Plan::new(), Plan::shared);
+        let numbered =
+            |count| (0..count).map(|n: u8| n.to_string()).fold(Plan::new(), Plan::shared);
         let key = LockKey::Pair(4, 2);
         assert_eq!(resolve(numbered(64)).unwrap().len(), 64);
         assert_eq!(error(numbered(65)), "the plan has 65 barriers; it must have 1 to 64");

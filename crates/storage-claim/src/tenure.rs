@@ -114,7 +114,8 @@ async fn unless_stopped<T>(
 }
 
 async fn give_up(shared: &Shared, session: &dyn ClaimSession, term_requested: bool) {
-    let own_term = term_requested.then_some(Closing { ending: Ending::Abandoned, exit_status: None });
+    let own_term =
+        term_requested.then_some(Closing { ending: Ending::Abandoned, exit_status: None });
     // If this fails, the server frees the locks within a window, and a successor waits out the term.
     drop(release(shared, session, Condition::Interrupted, own_term).await);
 }

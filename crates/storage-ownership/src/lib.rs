@@ -1,1 +1,53 @@
-//! Ownership of a storage root.
+//! Answers one question for a service that keeps a catalog in PostgreSQL and blobs beside it: *may
+//! I write here right now?*
+//!
+//! # What is not guaranteed
+//!
+//! - [`is_active`](Availability::is_active) is an observation, not a fence. A process can be paused
+//!   right after it, and it cancels no SQL or system call that is already running. Only the
+//!   resource can refuse that write: see [`fence`], the `fs-fence` crate and [`HighWaterMarks`].
+//! - A fence is not idempotency, and waiters are not served strictly in order of arrival.
+//! - Two primaries after a split brain each grant their own locks.
+//! - A restore from an older backup reissues tokens. Stop the old owners and advance the root first.
+//!
+//! # What is
+//!
+//! An owner that is cut off, paused or evicted stops believing in its ownership within one window
+//! (8 s by default), for good. A waiting successor replaces it about one window after its last
+//! probe, and the two are never active at once, provided that their clocks' rates agree within 1%.
+//!
+//! ```no_run
+//! use storage_ownership::{Role, StorageOwnership};
+//! # async fn serve(_: storage_ownership::Availability, _: storage_ownership::Term) {}
+//! # async fn example(url: &str) -> Result<(), Box<dyn std::error::Error>> {
+//!
+//! let ownership = StorageOwnership::builder(url, "media").role(Role::Writer).build()?;
+//! let available = ownership.availability();
+//! let term = ownership.claim().await?;
+//! tokio::select! {
+//!     reason = ownership.lost() => eprintln!("stopping: {reason}"),
+//!     () = serve(available, term) => {}
+//! }
+//! ownership.close().await?; // "My work has stopped."
+//! # Ok(()) }
+//! ```
+//!
+//! Each change of state is one `tracing` event with the target `storage_ownership`.
+
+#![forbid(unsafe_code)]
+#![cfg_attr(not(test), deny(clippy::unwrap_used, clippy::expect_used, clippy::panic))]
+
+mod builder;
+mod ownership;
+
+pub use builder::{BuildError, Builder};
+pub use ownership::StorageOwnership;
+pub use ownership_core::{
+    Availability, DatabaseError, DatabaseErrorKind, Guard, HighWaterMarks, LockKey, LossReason,
+    NameError, ParseSequencerError, Refusal, Sequencer, Snapshot, State, Timing, TimingError,
+};
+pub use pg_adapter::{ConnectionStringError, FenceError, SQLSTATE_INVALID, SQLSTATE_STALE, fence};
+pub use storage_claim::{
+    Busy, ClaimError, CloseError, CloseOptions, Holder, Obstacle, ParseRoleError, PinError,
+    PinGuard, Pins, Plan, PlanError, Role, Takeover, Term,
+};

@@ -174,7 +174,8 @@ impl Transport for TcpStream {}
 impl Transport for UnixStream {}
 impl Transport for DuplexStream {}
 
-impl TlsStream for Stream {
+// For every lifetime, here and below, or the compiler cannot show that connecting is `Send`.
+impl TlsStream for Box<dyn Transport + '_> {
     fn channel_binding(&self) -> ChannelBinding {
         self.binding()
     }
@@ -183,12 +184,12 @@ impl TlsStream for Stream {
 /// Stands where the driver expects a handshake, for a stream that needs no more.
 pub(super) struct AsIs;
 
-impl TlsConnect<Stream> for AsIs {
-    type Stream = Stream;
+impl<S: TlsStream + Unpin> TlsConnect<S> for AsIs {
+    type Stream = S;
     type Error = Infallible;
-    type Future = Ready<Result<Stream, Infallible>>;
+    type Future = Ready<Result<S, Infallible>>;
 
-    fn connect(self, stream: Stream) -> Self::Future {
+    fn connect(self, stream: S) -> Self::Future {
         ready(Ok(stream))
     }
 }

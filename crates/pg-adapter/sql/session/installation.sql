@@ -1,0 +1,1 @@
+SELECT version, oldest_client, identity, timeline FROM ownership.installation

@@ -1,0 +1,18 @@
+-- Overrides every role or database default that could break a claim.
+SET TRANSACTION ISOLATION LEVEL READ COMMITTED, READ WRITE;
+SET statement_timeout = 0;
+SET search_path = pg_catalog, pg_temp;
+SET default_transaction_isolation = 'read committed';
+SET default_transaction_read_only = off;
+SET client_min_messages = warning;
+SET jit = off;
+-- These free a silent client's locks: when idle, in a transaction, blocked, and with a reply unread.
+SET idle_session_timeout = {window_ms};
+SET idle_in_transaction_session_timeout = {window_ms};
+SET lock_timeout = {lock_timeout_ms};
+SET tcp_user_timeout = {window_ms};
+SELECT to_regclass('ownership.installation') IS NOT NULL,
+       CASE WHEN current_setting('transaction_timeout', true) <> '0'
+            THEN set_config('transaction_timeout', '0', false) END,
+       CASE WHEN current_setting('synchronous_commit') = 'off'
+            THEN set_config('synchronous_commit', 'on', false) END

@@ -1,0 +1,87 @@
+//! PostgreSQL as an [`Authority`].
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use ownership_core::{DatabaseError, DatabaseErrorKind, RandomId};
+use storage_claim::{Authority, ClaimSession, Claimant, Closing};
+
+use crate::session::{self, NewTimeline, PgSession};
+use crate::sql::{self, Columns, statement};
+use crate::{Target, schema};
+
+/// Grants sessions on the primary that a [`Target`] leads to.
+#[derive(Debug)]
+pub struct PgAuthority {
+    target: Target,
+}
+
+impl PgAuthority {
+    /// Connects to nothing yet.
+    pub fn new(target: Target) -> Self {
+        Self { target }
+    }
+}
+
+#[async_trait]
+impl Authority for PgAuthority {
+    async fn connect(&self, claimant: &Claimant) -> Result<Box<dyn ClaimSession>, DatabaseError> {
+        let limit = self.target.connect_timeout();
+        let started = tokio::time::Instant::now();
+        let link = self.target.connect().await?;
+        let nonce = random_id()?;
+
+        let prepare = async {
+            if !schema::pin_settings(&link, claimant.timing.window()).await? {
+                schema::install(&link).await?;
+            }
+            let own_lock = format!("SELECT pg_advisory_lock({})", session::id_of(nonce));
+            let (installation, timeline, _) = tokio::try_join!(
+                biased;
+                schema::installation(&link),
+                schema::timeline(&link),
+                link.query(&own_lock),
+            )?;
+            let Some(timeline) = timeline.filter(|now| installation.timeline != Some(*now)) else {
+                return Ok((installation.identity, None));
+            };
+            let largest = link.query(&statement!("session/largest_window.sql")).await?;
+            let largest_window = Duration::from_millis(sql::row(&largest)?.value(0)?);
+            Ok((installation.identity, Some(NewTimeline { timeline, largest_window })))
+        };
+        let prepared = tokio::time::timeout(limit.saturating_sub(started.elapsed()), prepare).await;
+        let (identity, new_timeline) = prepared.unwrap_or_else(|_| {
+            let message = format!("the session was not ready within {limit:?} of connecting");
+            Err(DatabaseError::new(DatabaseErrorKind::Unreachable, message))
+        })?;
+        Ok(Box::new(PgSession::new(link, claimant.clone(), nonce, identity, new_timeline)))
+    }
+
+    async fn close_term(
+        &self,
+        claimant: &Claimant,
+        nonce: RandomId,
+        closing: Closing,
+    ) -> Result<bool, DatabaseError> {
+        let link = self.target.connect().await?;
+        if !schema::pin_settings(&link, claimant.timing.window()).await? {
+            return Ok(true);
+        }
+        // First, because that session may be stuck in a commit that holds the term's row. If this
+        // is not permitted, the server frees the session's locks within a window.
+        let session = session::id_of(nonce);
+        drop(link.query(&statement!("session/end_own_session.sql", session = session)).await);
+
+        let closed = session::close_own_term(&link, claimant, nonce, closing, "").await;
+        link.destroy().await;
+        closed
+    }
+}
+
+fn random_id() -> Result<RandomId, DatabaseError> {
+    let mut bytes = [0; 16];
+    getrandom::fill(&mut bytes).map_err(|error| {
+        DatabaseError::new(DatabaseErrorKind::Failed, format!("no random nonce: {error}"))
+    })?;
+    Ok(RandomId(u128::from_be_bytes(bytes)))
+}

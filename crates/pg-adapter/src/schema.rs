@@ -1,0 +1,83 @@
+//! Making a fresh link ready for use: its settings, and the `ownership` schema.
+
+use std::time::Duration;
+
+use ownership_core::{DatabaseError, DatabaseErrorKind, RandomId};
+
+use crate::Link;
+use crate::error::unexpected;
+use crate::sql::{self, Columns, statement};
+
+/// A schema names the oldest client version that may use it.
+pub(crate) const CLIENT_VERSION: i32 = 1;
+
+/// Concurrent installs queue for a lock, however short the window is.
+const SHORTEST_LOCK_TIMEOUT: Duration = Duration::from_secs(8);
+
+/// The row of `ownership.installation`.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Installation {
+    pub(crate) identity: RandomId,
+    pub(crate) timeline: Option<u32>,
+}
+
+/// The script that installs the schema unless it is there.
+pub fn install_script() -> String {
+    let objects = [
+        include_str!("../sql/schema/tables.sql"),
+        include_str!("../sql/schema/locks.sql"),
+        include_str!("../sql/schema/fence.sql"),
+        include_str!("../sql/schema/ending.sql"),
+    ];
+    statement!("install.sql", objects = objects.join("\n"))
+}
+
+/// Pins the session's settings, so that the server ends it after `window` of silence. Returns
+/// whether the schema is installed.
+pub(crate) async fn pin_settings(link: &Link, window: Duration) -> Result<bool, DatabaseError> {
+    let settings = statement!(
+        "session/settings.sql",
+        window_ms = sql::millis(window),
+        lock_timeout_ms = sql::millis(window.max(SHORTEST_LOCK_TIMEOUT)),
+    );
+    sql::row(&link.query(&settings).await?)?.flag(0)
+}
+
+/// After an error the link may hold the install lock, and must be dropped.
+pub(crate) async fn install(link: &Link) -> Result<(), DatabaseError> {
+    link.query(&install_script()).await.map(drop)
+}
+
+/// Reads the installation, and refuses a schema that has left this client behind.
+pub(crate) async fn installation(link: &Link) -> Result<Installation, DatabaseError> {
+    let results = link.query(&statement!("session/installation.sql")).await?;
+    let row = sql::row(&results)?;
+    let (version, oldest_client) = (row.value::<i32>(0)?, row.value::<i32>(1)?);
+    if oldest_client > CLIENT_VERSION {
+        let message = format!(
+            "the ownership schema is at version {version} and needs a client of version \
+             {oldest_client} or later, but this is version {CLIENT_VERSION}; upgrade this program"
+        );
+        return Err(DatabaseError::new(DatabaseErrorKind::Unsuitable, message));
+    }
+    let identity = RandomId::parse(&row.value::<String>(2)?);
+    let identity = identity.ok_or_else(|| unexpected("a malformed database identity"))?;
+    Ok(Installation { identity, timeline: row.nullable(3)? })
+}
+
+/// The server's timeline, or `None` if it refuses to tell.
+pub(crate) async fn timeline(link: &Link) -> Result<Option<u32>, DatabaseError> {
+    let results = match link.query(&statement!("session/timeline.sql")).await {
+        Ok(results) => results,
+        // Classes 53 and 57, a lack of resources and a cancel, are accidents and no refusal.
+        Err(error) => match sql::state(&error) {
+            Some(code) if !error.is_transient() && !matches!(code.get(..2), Some("53" | "57")) => {
+                return Ok(None);
+            }
+            _ => return Err(error),
+        },
+    };
+    let file = sql::row(&results)?.value::<String>(0)?;
+    let timeline = file.get(..8).and_then(|digits| u32::from_str_radix(digits, 16).ok());
+    timeline.map(Some).ok_or_else(|| unexpected(format_args!("the WAL file name {file:?}")))
+}

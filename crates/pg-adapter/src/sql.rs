@@ -1,0 +1,127 @@
+//! Values into SQL text, and out of rows. Users' text enters a statement only through [`text`].
+
+use std::str::FromStr;
+use std::time::Duration;
+
+use ownership_core::{DatabaseError, LockKey};
+use storage_claim::{Lock, Mode};
+use tokio_postgres::SimpleQueryRow;
+
+use crate::error::unexpected;
+
+/// The statement in `sql/$file`, with its `{placeholders}` filled in.
+macro_rules! statement {
+    ($file:literal $(, $name:ident = $value:expr)* $(,)?) => {
+        format!(
+            include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/sql/", $file))
+            $(, $name = $value)*
+        )
+    };
+}
+pub(crate) use statement;
+
+/// A string literal, or `NULL`.
+pub(crate) fn text<'a>(value: impl Into<Option<&'a str>>) -> String {
+    value.into().map_or_else(|| "NULL".into(), postgres_protocol::escape::escape_literal)
+}
+
+/// A `bigint` literal. Quoted, because the smallest one is not the negation of a `bigint`.
+pub(crate) fn bigint(value: i64) -> String {
+    format!("'{value}'::int8")
+}
+
+/// Rounded up, so that a recorded window is never shorter than the one its owner trusts.
+pub(crate) fn millis(span: Duration) -> u128 {
+    span.as_nanos().div_ceil(1_000_000)
+}
+
+/// A `text[]` literal of lock keys.
+pub(crate) fn keys(keys: impl IntoIterator<Item = LockKey>) -> String {
+    let keys: Vec<_> = keys.into_iter().map(|key| key.to_string()).collect();
+    format!("'{{{}}}'::text[]", keys.join(","))
+}
+
+/// A key as `ownership.advisory_lock` shows it: one `bigint`, and whether it is a pair.
+pub(crate) fn packed(key: LockKey) -> (String, bool) {
+    match key {
+        LockKey::Single(key) => (bigint(key), false),
+        LockKey::Pair(high, low) => {
+            (bigint(i64::from(high) << 32 | i64::from(low.cast_unsigned())), true)
+        }
+    }
+}
+
+/// Takes `lock` twice if it is free. The second count is what [`still_held`] checks it with.
+pub(crate) fn try_lock(lock: Lock) -> String {
+    both(call("pg_try_advisory_lock", lock), call("pg_try_advisory_lock", lock))
+}
+
+/// Gives back both counts of `lock`.
+pub(crate) fn unlock(lock: Lock) -> String {
+    both(call("pg_advisory_unlock", lock), call("pg_advisory_unlock", lock))
+}
+
+/// Whether the session holds all of `locks`, at a cost that does not grow with the server's other
+/// locks as a read of `pg_locks` does.
+///
+/// Each is given back once, which succeeds only if it is held, and only then taken again. So a lost
+/// lock is never taken anew, and the other count keeps a held one throughout.
+pub(crate) fn still_held(locks: impl IntoIterator<Item = Lock>) -> String {
+    let check = |lock| both(call("pg_advisory_unlock", lock), call("pg_try_advisory_lock", lock));
+    locks.into_iter().map(check).collect::<Vec<_>>().join(" AND ")
+}
+
+/// Unlike `AND`, `CASE` promises the order of evaluation.
+fn both(first: String, second: String) -> String {
+    format!("CASE WHEN {first} THEN {second} ELSE false END")
+}
+
+fn call(function: &str, lock: Lock) -> String {
+    let suffix = if lock.mode == Mode::Shared { "_shared" } else { "" };
+    match lock.key {
+        LockKey::Single(key) => format!("{function}{suffix}({})", bigint(key)),
+        LockKey::Pair(high, low) => format!("{function}{suffix}('{high}'::int4, '{low}'::int4)"),
+    }
+}
+
+/// The SQLSTATE, if the server reported the error.
+pub(crate) fn state(error: &DatabaseError) -> Option<&str> {
+    Some(error.cause()?.downcast_ref::<tokio_postgres::Error>()?.code()?.code())
+}
+
+/// The rows of the last statement that has columns.
+pub(crate) fn rows(results: &[Vec<SimpleQueryRow>]) -> &[SimpleQueryRow] {
+    results.last().map_or(&[], Vec::as_slice)
+}
+
+/// The one row of the last statement that has columns.
+pub(crate) fn row(results: &[Vec<SimpleQueryRow>]) -> Result<&SimpleQueryRow, DatabaseError> {
+    rows(results).first().ok_or_else(|| unexpected("no row"))
+}
+
+/// Typed reads of a row's columns.
+pub(crate) trait Columns {
+    fn nullable<T: FromStr>(&self, column: usize) -> Result<Option<T>, DatabaseError>;
+
+    fn value<T: FromStr>(&self, column: usize) -> Result<T, DatabaseError> {
+        self.nullable(column)?.ok_or_else(|| unexpected(format_args!("NULL in column {column}")))
+    }
+
+    fn flag(&self, column: usize) -> Result<bool, DatabaseError> {
+        Ok(self.value::<char>(column)? == 't')
+    }
+
+    /// Text that may reach a terminal. Clients store no control characters, but SQL can.
+    fn printable(&self, column: usize) -> Result<String, DatabaseError> {
+        Ok(self.value::<String>(column)?.replace(char::is_control, "\u{fffd}"))
+    }
+}
+
+impl Columns for SimpleQueryRow {
+    fn nullable<T: FromStr>(&self, column: usize) -> Result<Option<T>, DatabaseError> {
+        let parse = |text: &str| {
+            text.parse().map_err(|_| unexpected(format_args!("{text:?} in column {column}")))
+        };
+        self.try_get(column).map_err(unexpected)?.map(parse).transpose()
+    }
+}

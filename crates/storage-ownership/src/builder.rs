@@ -1,0 +1,157 @@
+use std::error::Error;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use ownership_core::Name;
+use pg_adapter::{PgAuthority, Target};
+use storage_claim::{Claimant, Environment, Owner};
+
+use crate::{
+    ConnectionStringError, NameError, Plan, PlanError, Role, StorageOwnership, Takeover, Timing,
+};
+
+/// Describes a [`StorageOwnership`]. Keep it to [`build`](Self::build) a new instance after a loss.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Builder {
+    source: Source,
+    root: String,
+    plan: Plan,
+    timing: Timing,
+    takeover: Takeover,
+    label: Option<String>,
+    job: Option<String>,
+    pin_limit: usize,
+}
+
+#[derive(Clone, Debug)]
+enum Source {
+    Postgres(Result<Box<Target>, ConnectionStringError>),
+    Given(Environment),
+}
+
+impl Builder {
+    pub(crate) fn for_url(url: &str, root: &str) -> Self {
+        Self::new(Source::Postgres(Target::parse(url).map(Box::new)), root)
+    }
+
+    /// For the testkit.
+    #[doc(hidden)]
+    pub fn for_environment(environment: Environment, root: &str) -> Self {
+        Self::new(Source::Given(environment), root)
+    }
+
+    fn new(source: Source, root: &str) -> Self {
+        Self {
+            source,
+            root: root.into(),
+            plan: Role::default().into(),
+            timing: Timing::default(),
+            takeover: Takeover::default(),
+            label: None,
+            job: None,
+            pin_limit: 1000,
+        }
+    }
+
+    /// Claims a ready-made plan. The default is [`Role::Standalone`].
+    pub fn role(self, role: Role) -> Self {
+        self.plan(role.into())
+    }
+
+    /// Claims a plan of your own, in place of a role.
+    pub fn plan(self, plan: Plan) -> Self {
+        Self { plan, ..self }
+    }
+
+    /// Sets the interval, probe timeout and window. Owners of one root need not agree on them.
+    pub fn timing(self, timing: Timing) -> Self {
+        Self { timing, ..self }
+    }
+
+    /// Sets what a claim does about a lost term. The default is [`Takeover::Safe`].
+    pub fn takeover(self, takeover: Takeover) -> Self {
+        Self { takeover, ..self }
+    }
+
+    /// Names this process to operators and to claims that find it in their way, beside its host and
+    /// pid. The default is the program's name.
+    pub fn label(self, label: impl Into<String>) -> Self {
+        Self { label: Some(label.into()), ..self }
+    }
+
+    /// Records the term under a job's key, so that the root's history can tell whether that job has
+    /// succeeded. See [`CloseOptions::exit_status`](crate::CloseOptions::exit_status).
+    pub fn job(self, key: impl Into<String>) -> Self {
+        Self { job: Some(key.into()), ..self }
+    }
+
+    /// Sets how many distinct content ids may be pinned at once. The default is 1,000.
+    ///
+    /// Each takes a slot in the server's lock table. By default that holds about 13,000 for all
+    /// sessions together, and when it is full, other sessions fail too.
+    pub fn pin_limit(self, pin_limit: usize) -> Self {
+        Self { pin_limit, ..self }
+    }
+
+    /// Asks `callback` for the password on every connect, for cloud tokens that expire.
+    pub fn password_with<F, Fut, E>(mut self, callback: F) -> Self
+    where
+        F: Fn() -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = Result<String, E>> + Send + 'static,
+        E: Into<Box<dyn Error + Send + Sync>>,
+    {
+        if let Source::Postgres(Ok(target)) = self.source {
+            self.source = Source::Postgres(Ok(Box::new(target.with_password(callback))));
+        }
+        self
+    }
+
+    /// Checks everything and makes an instance. Nothing connects before its claim.
+    ///
+    /// # Errors
+    ///
+    /// If the connection string, a name or the plan is bad. Names are exact, case-sensitive text of
+    /// 1 to 200 bytes, without control characters or outer whitespace.
+    pub fn build(&self) -> Result<StorageOwnership, BuildError> {
+        let root = Name::new("root name", &self.root)?;
+        let claimant = Claimant {
+            barriers: self.plan.resolve(&root)?,
+            root,
+            role: self.plan.role(),
+            timing: self.timing,
+            takeover: self.takeover,
+            label: match &self.label {
+                Some(label) => Name::new("label", label)?,
+                None => program_name().map_or_else(|| Name::new("label", "unnamed"), Ok)?,
+            },
+            job: self.job.as_deref().map(|key| Name::new("job key", key)).transpose()?,
+            pin_limit: self.pin_limit,
+        };
+        let environment = match self.source.clone() {
+            Source::Postgres(target) => Environment::new(Arc::new(PgAuthority::new(*target?))),
+            Source::Given(environment) => environment,
+        };
+        Ok(StorageOwnership::new(Owner::new(claimant, environment)))
+    }
+}
+
+fn program_name() -> Option<Name> {
+    let program = PathBuf::from(std::env::args_os().next()?);
+    Name::new("label", &program.file_name()?.to_string_lossy()).ok()
+}
+
+/// Why a [`Builder`] describes no instance.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum BuildError {
+    /// The connection string cannot be used.
+    #[error(transparent)]
+    ConnectionString(#[from] ConnectionStringError),
+    /// The root's name, the label or the job's key is bad.
+    #[error(transparent)]
+    Name(#[from] NameError),
+    /// The plan is bad.
+    #[error(transparent)]
+    Plan(#[from] PlanError),
+}

@@ -1,0 +1,4 @@
+//! The library against real PostgreSQL servers, each started by its test.
+
+mod support;
+mod takeover_policy;
