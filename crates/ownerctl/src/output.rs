@@ -1,0 +1,62 @@
+//! All that ownerctl writes goes through here.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+
+use crate::failure::Failure;
+
+/// Writes `text` to stdout as it is. A reader that has left, as `head` does, is no failure.
+pub fn print(text: impl AsRef<[u8]>) -> Result<(), Failure> {
+    let mut stdout = io::stdout().lock();
+    match stdout.write_all(text.as_ref()).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(Failure::system("cannot write to stdout", error))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Writes one line to stderr, under the program's name.
+pub fn say(message: impl Display) {
+    // There is nowhere left to report a failure to.
+    drop(io::stderr().write_all(format!("{}\n", line(message)).as_bytes()));
+}
+
+/// What [`say`] writes, without the newline.
+pub fn line(message: impl Display) -> String {
+    format!("ownerctl: {}", safe(&without_passwords(message.to_string())))
+}
+
+/// Spells out the characters that would drive a terminal, break the line or reorder it.
+pub fn safe(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for c in text.chars() {
+        match c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+            true => shown.extend(c.escape_default()),
+            false => shown.push(c),
+        }
+    }
+    shown
+}
+
+/// A connection string in the wrong place on the command line gets quoted as a bad command, value
+/// or name, so every argument that may hold a password is taken out of `message`.
+pub fn without_passwords(mut message: String) -> String {
+    for argument in std::env::args_os().skip(1) {
+        let argument = argument.to_string_lossy();
+        let value = argument.strip_prefix("--").and_then(|option| option.split_once('='));
+        let value = value.map_or(&*argument, |(_, value)| value);
+        let has_login = value.rsplit_once('@').is_some_and(|(login, _)| login.contains(':'));
+        if has_login || value.to_lowercase().replace(' ', "").contains("password=") {
+            message = message.replace(value, "<hidden>");
+            message = message.replace(&format!("{value:?}"), "<hidden>");
+        }
+    }
+    message
+}
+
+#[test]
+fn text_cannot_drive_a_terminal() {
+    assert_eq!(safe("a\x1b[2J\r\n\u{9b}\u{202e}"), r"a\u{1b}[2J\r\n\u{9b}\u{202e}");
+    assert_eq!(safe("it's \"メディア\" \\ é"), "it's \"メディア\" \\ é");
+}

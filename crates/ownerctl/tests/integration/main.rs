@@ -1,0 +1,5 @@
+//! The real binary against real PostgreSQL servers, each started by its test.
+
+mod common;
+#[allow(dead_code)]
+mod support;
