@@ -6,6 +6,7 @@
 #![forbid(unsafe_code)]
 #![cfg_attr(not(test), deny(clippy::unwrap_used, clippy::expect_used, clippy::panic))]
 
+mod admin;
 mod authority;
 mod connect;
 mod error;
@@ -16,6 +17,7 @@ mod schema;
 mod session;
 mod sql;
 
+pub use admin::{Admin, AdminError, Eviction, Standing, StatusRecord, TermRecord};
 pub use authority::PgAuthority;
 pub use connect::{ConnectionStringError, Environment, Target};
 pub use fence::{FenceError, SQLSTATE_INVALID, SQLSTATE_STALE, fence};

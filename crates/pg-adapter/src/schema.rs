@@ -28,6 +28,7 @@ pub fn install_script() -> String {
         include_str!("../sql/schema/locks.sql"),
         include_str!("../sql/schema/fence.sql"),
         include_str!("../sql/schema/ending.sql"),
+        include_str!("../sql/schema/views.sql"),
     ];
     statement!("install.sql", objects = objects.join("\n"))
 }

@@ -1,0 +1,48 @@
+use ownership_core::{DatabaseError, NameError};
+
+use super::MAX_PAST;
+
+/// Why an [`Admin`](super::Admin) call failed. Only with `Database` may something have changed.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum AdminError {
+    /// The name of the root, the job or the role is bad.
+    #[error(transparent)]
+    Name(#[from] NameError),
+    /// The database could not be reached, or refused. Every call is safe to repeat.
+    #[error(transparent)]
+    Database(#[from] DatabaseError),
+    /// The root has no recorded term with this token.
+    #[error("root \"{root}\" has no term with token {token}; see `ownerctl status` for open terms")]
+    #[non_exhaustive]
+    UnknownTerm {
+        /// The root's name.
+        root: String,
+        /// The token that was asked for.
+        token: u64,
+    },
+    /// The term with this token is over.
+    #[error(
+        "token {token} of root \"{root}\" is already closed; see `ownerctl status` for open terms"
+    )]
+    #[non_exhaustive]
+    TermClosed {
+        /// The root's name.
+        root: String,
+        /// The token that was asked for.
+        token: u64,
+    },
+    /// Advancing past this number would leave too few tokens.
+    #[error(
+        "advancing past {0} leaves no room for later tokens and failovers; the limit is {MAX_PAST}"
+    )]
+    TooFar(u64),
+    /// The server has no role of this name.
+    #[error("role \"{0}\" does not exist; create it first, and mind that names are case-sensitive")]
+    UnknownRole(String),
+    /// The role to grant was `public`, which PostgreSQL takes for every role.
+    #[error(
+        "\"public\" would let every role claim and evict; name the role that the service logs in as"
+    )]
+    PublicRole,
+}

@@ -1,0 +1,266 @@
+//! What an operator does: look at roots, evict, advance, and set up the schema.
+
+mod error;
+mod records;
+
+use std::error::Error;
+use std::time::Duration;
+
+use ownership_core::{DatabaseError, DatabaseErrorKind, Name};
+use storage_claim::FENCE_GRACE;
+use tokio_postgres::SimpleQueryRow;
+
+pub use self::error::AdminError;
+pub use self::records::{Eviction, Standing, StatusRecord, TermRecord};
+use crate::error::{unreachable, within};
+use crate::sql::{self, Columns, statement, text};
+use crate::{ConnectionStringError, Link, Target, schema};
+
+/// Half of a `bigint` stays free: room for four million timeline lifts.
+const MAX_PAST: u64 = 1 << 62;
+
+/// How long the server lets a call be silent, or wait for a lock.
+const SERVER_PATIENCE: Duration = Duration::from_secs(8);
+
+/// Looks at and operates the roots of one database, as `ownerctl` does.
+///
+/// It holds no connection. Each call makes its own to the primary, and is over within the connect
+/// timeout plus [`timeout`](Self::timeout). A call that fails or is dropped may have taken effect,
+/// and is safe to repeat. The calls that only read install nothing, and find nothing in a database
+/// without the schema.
+///
+/// ```no_run
+/// # use pg_adapter::{Admin, Standing};
+/// # async fn example(url: &str) -> Result<(), Box<dyn std::error::Error>> {
+/// let admin = Admin::new(url)?;
+/// for record in admin.status(Some("media")).await? {
+///     if let (Standing::Holding, Some(token)) = (record.state, record.token) {
+///         admin.evict("media", token).await?;
+///     }
+/// }
+/// # Ok(()) }
+/// ```
+#[derive(Clone, Debug)]
+pub struct Admin {
+    target: Target,
+    timeout: Duration,
+}
+
+impl Admin {
+    /// Reads `url` as a claim does, and connects to nothing yet.
+    ///
+    /// # Errors
+    ///
+    /// If the connection string cannot be used.
+    pub fn new(url: &str) -> Result<Self, ConnectionStringError> {
+        Ok(Self { target: Target::parse(url)?, timeout: Duration::from_secs(10) })
+    }
+
+    /// Asks `callback` for the password on every connect, for cloud tokens that expire.
+    #[must_use]
+    pub fn password_with<F, Fut, E>(self, callback: F) -> Self
+    where
+        F: Fn() -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = Result<String, E>> + Send + 'static,
+        E: Into<Box<dyn Error + Send + Sync>>,
+    {
+        Self { target: self.target.with_password(callback), ..self }
+    }
+
+    /// Sets how long a call may take once it has connected. The default is 10 s.
+    #[must_use]
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    /// The holders, lost terms and waiters of one root or of all: by root, then by token, with the
+    /// waiters last.
+    ///
+    /// # Errors
+    ///
+    /// If the name is bad or the database fails.
+    pub async fn status(&self, root: Option<&str>) -> Result<Vec<StatusRecord>, AdminError> {
+        let root = root.map(root_literal).transpose()?.unwrap_or_else(|| text(None));
+        self.read(statement!("admin/status.sql", root = root), StatusRecord::read).await
+    }
+
+    /// A root's open terms and its last 1,000 closed ones, newest first.
+    ///
+    /// # Errors
+    ///
+    /// If the name is bad or the database fails.
+    pub async fn history(&self, root: &str) -> Result<Vec<TermRecord>, AdminError> {
+        let read = statement!("admin/history.sql", root = root_literal(root)?);
+        self.read(read, TermRecord::read).await
+    }
+
+    /// Whether a term in the root's [history](Self::history) has this job key and exit status 0.
+    /// Ask while holding the root exclusively, or another may finish the job right after.
+    ///
+    /// # Errors
+    ///
+    /// If a name is bad or the database fails.
+    pub async fn job_succeeded(&self, root: &str, job: &str) -> Result<bool, AdminError> {
+        let (root, job) = (root_literal(root)?, text(Name::new("job key", job)?.as_str()));
+        let read = statement!("admin/job_succeeded.sql", root = root, job = job);
+        Ok(!self.read(read, |_| Ok(())).await?.is_empty())
+    }
+
+    /// Revokes a term and terminates its session. From then on the SQL fence refuses it and its
+    /// probes fail. Its fenced transactions get 0.5 s, and are then terminated too.
+    ///
+    /// The term stays open until its owner closes it, or a successor has waited out its window.
+    ///
+    /// # Errors
+    ///
+    /// [`UnknownTerm`](AdminError::UnknownTerm) or [`TermClosed`](AdminError::TermClosed) if no
+    /// open term has this token. `Database` also if a fenced transaction could not be ended; the
+    /// term is then as it was.
+    pub async fn evict(&self, root: &str, token: u64) -> Result<Eviction, AdminError> {
+        let name = root_literal(root)?;
+        let unknown = || AdminError::UnknownTerm { root: root.into(), token };
+        let link = self.target.connect().await?;
+        self.bounded(async {
+            if !prepare(&link).await? {
+                return Err(unknown());
+            }
+            let grace = sql::millis(FENCE_GRACE);
+            let revoke =
+                statement!("admin/evict.sql", root = name, token = token, grace_ms = grace);
+            let revoked = commit(&link, &revoke).await?;
+            let Some(term) = sql::rows(&revoked).first() else {
+                let read = statement!("admin/is_closed.sql", root = name, token = token);
+                return Err(match sql::row(&link.query(&read).await?)?.flag(0)? {
+                    true => AdminError::TermClosed { root: root.into(), token },
+                    false => unknown(),
+                });
+            };
+            if !term.flag(0)? {
+                let message = "the term's fenced transactions did not end, so it was not evicted; \
+                               try again, and look in pg_prepared_xacts";
+                return Err(DatabaseError::new(DatabaseErrorKind::Failed, message).into());
+            }
+            Ok(terminate(&link, term.value(1)?).await?)
+        })
+        .await
+    }
+
+    /// Durably makes the root's next token greater than `past`, and returns the least that it can
+    /// be. Never lowers it. Installs the schema if it is missing, as a claim does.
+    ///
+    /// # Errors
+    ///
+    /// [`TooFar`](AdminError::TooFar) above 2^62, or if the name is bad or the database fails.
+    pub async fn advance(&self, root: &str, past: u64) -> Result<u64, AdminError> {
+        let advance = statement!("admin/advance.sql", root = root_literal(root)?, past = past);
+        if past > MAX_PAST {
+            return Err(AdminError::TooFar(past));
+        }
+        let link = self.target.connect().await?;
+        self.bounded(async {
+            if !prepare(&link).await? {
+                schema::install(&link).await?;
+            }
+            Ok(sql::row(&commit(&link, &advance).await?)?.value(0)?)
+        })
+        .await
+    }
+
+    /// Installs the schema unless it is there, and grants the role `grantee` what it needs to
+    /// claim, fence and use `Admin`. Returns whether the schema was missing.
+    ///
+    /// # Errors
+    ///
+    /// [`UnknownRole`](AdminError::UnknownRole) or [`PublicRole`](AdminError::PublicRole), before
+    /// anything is installed. `Database` also if this role may not create or grant the schema.
+    pub async fn init(&self, grantee: Option<&str>) -> Result<bool, AdminError> {
+        let script = Self::init_script(grantee)?;
+        let link = self.target.connect().await?;
+        self.bounded(async {
+            let installed = prepare(&link).await?;
+            if let Some(role) = grantee {
+                let read = statement!("admin/role_exists.sql", role = text(role));
+                if !sql::row(&link.query(&read).await?)?.flag(0)? {
+                    return Err(AdminError::UnknownRole(role.into()));
+                }
+            }
+            link.query(&script).await?;
+            Ok(!installed)
+        })
+        .await
+    }
+
+    /// The SQL that [`init`](Self::init) runs. It has its own transactions, and may be run again.
+    ///
+    /// # Errors
+    ///
+    /// If the role's name is bad, or is `public`.
+    pub fn init_script(grantee: Option<&str>) -> Result<String, AdminError> {
+        let install = schema::install_script();
+        let Some(role) = grantee else { return Ok(install) };
+        if role == "public" {
+            return Err(AdminError::PublicRole);
+        }
+        let role = text(Name::new("role name", role)?.as_str());
+        Ok(install + "\n" + &statement!("admin/grant.sql", role = role))
+    }
+
+    async fn read<T>(
+        &self,
+        query: String,
+        record: fn(&SimpleQueryRow) -> Result<T, DatabaseError>,
+    ) -> Result<Vec<T>, AdminError> {
+        let link = self.target.connect().await?;
+        self.bounded(async {
+            let results = if prepare(&link).await? { link.query(&query).await? } else { vec![] };
+            Ok(sql::rows(&results).iter().map(record).collect::<Result<_, _>>()?)
+        })
+        .await
+    }
+
+    async fn bounded<T>(
+        &self,
+        call: impl Future<Output = Result<T, AdminError>>,
+    ) -> Result<T, AdminError> {
+        let limit = self.timeout;
+        tokio::time::timeout(limit, call).await.map_err(|_| {
+            unreachable(format_args!(
+                "the server did not answer within {limit:?}, and may yet act on the request; \
+                 check it and any synchronous standby, and try again"
+            ))
+        })?
+    }
+}
+
+fn root_literal(root: &str) -> Result<String, AdminError> {
+    Ok(text(Name::new("root name", root)?.as_str()))
+}
+
+/// Pins the settings, and refuses a schema that is too new. Returns whether there is one.
+async fn prepare(link: &Link) -> Result<bool, DatabaseError> {
+    let installed = schema::pin_settings(link, SERVER_PATIENCE).await?;
+    if installed {
+        schema::installation(link).await?;
+    }
+    Ok(installed)
+}
+
+/// Ends the backend that holds this session's own lock, which no other backend can hold.
+async fn terminate(link: &Link, session: i64) -> Result<Eviction, DatabaseError> {
+    let end = statement!("session/end_own_session.sql", session = sql::bigint(session));
+    match link.query(&end).await {
+        Ok(results) if sql::rows(&results).is_empty() => Ok(Eviction::SessionGone),
+        Ok(_) => Ok(Eviction::SessionTerminated),
+        Err(error) if error.kind() == DatabaseErrorKind::NotPermitted => Ok(Eviction::SessionLeft),
+        Err(error) => Err(within("the term is evicted, but its session may live on", error)),
+    }
+}
+
+/// A commit whose wait for a synchronous standby was cancelled reports success, with a warning.
+async fn commit(link: &Link, sql: &str) -> Result<Vec<Vec<SimpleQueryRow>>, DatabaseError> {
+    let before = link.warnings();
+    let results = link.query(sql).await?;
+    let message = "a synchronous standby may lack the change; check it, and try again";
+    let durable = link.warnings() == before;
+    durable.then_some(results).ok_or_else(|| DatabaseError::new(DatabaseErrorKind::Failed, message))
+}
