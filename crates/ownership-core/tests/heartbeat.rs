@@ -1,0 +1,312 @@
+//! Guarantees 1 and 2, on a fake clock and a mock session, at the default 2 s, 2 s and 8 s.
+
+use std::future::{pending, ready};
+use std::pin::Pin;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, Barrier};
+use std::time::Duration;
+
+use clock::{Clock, FakeClock};
+use ownership_core::{
+    Availability, Belief, DatabaseError, DatabaseErrorKind, LossReason, Name, Session, State,
+    Timing, heartbeat,
+};
+use tokio::task::JoinHandle;
+
+type Reply<T> = Pin<Box<dyn Future<Output = T> + Send>>;
+
+mockall::mock! {
+    Server {
+        fn on_probe(&self) -> Reply<Result<bool, DatabaseError>>;
+        fn on_ended(&self) -> Reply<DatabaseError>;
+    }
+}
+
+#[async_trait::async_trait]
+impl Session for MockServer {
+    async fn probe(&self) -> Result<bool, DatabaseError> {
+        self.on_probe().await
+    }
+
+    async fn ended(&self) -> DatabaseError {
+        self.on_ended().await
+    }
+
+    async fn destroy(&self) {}
+}
+
+const NANO: Duration = Duration::from_nanos(1);
+
+fn ms(millis: u64) -> Duration {
+    Duration::from_millis(millis)
+}
+
+fn broken() -> DatabaseError {
+    DatabaseError::new(DatabaseErrorKind::Unreachable, "broken pipe")
+}
+
+/// An owner whose term was requested at time zero.
+struct Owner {
+    clock: FakeClock,
+    belief: Arc<Belief>,
+    available: Availability,
+}
+
+impl Owner {
+    fn waiting() -> Self {
+        let clock = FakeClock::new();
+        let root = Name::new("root name", "media").unwrap();
+        let belief = Arc::new(Belief::new(root, Timing::default(), Arc::new(clock.clone())));
+        Self { clock, available: Availability::new(belief.clone()), belief }
+    }
+
+    fn active() -> Self {
+        let owner = Self::waiting();
+        owner.belief.activate(1, owner.clock.now()).unwrap();
+        owner
+    }
+
+    /// A server that expects exactly `probes` probes, and confirms each after `latency`.
+    fn server(&self, probes: usize, latency: Duration) -> MockServer {
+        let clock = self.clock.clone();
+        let mut server = MockServer::new();
+        server.expect_on_ended().returning(|| Box::pin(pending()));
+        server.expect_on_probe().times(probes).returning(move || {
+            let (clock, arrival) = (clock.clone(), clock.now().monotonic + latency);
+            Box::pin(async move {
+                clock.sleep_until(arrival).await;
+                Ok(true)
+            })
+        });
+        server
+    }
+
+    fn probe(&self, server: MockServer) -> JoinHandle<LossReason> {
+        let belief = self.belief.clone();
+        tokio::spawn(async move { heartbeat(&belief, &server).await })
+    }
+
+    /// Time passes and tasks run. Plain `clock.advance` is a pause: time passes and nothing runs.
+    async fn run_for(&self, mut left: Duration) {
+        loop {
+            for _ in 0..8 {
+                tokio::task::yield_now().await;
+            }
+            if left.is_zero() {
+                return;
+            }
+            let step = self.clock.until_next_wake().map_or(left, |next| next.min(left));
+            self.clock.advance(step);
+            left -= step;
+        }
+    }
+
+    fn loss(&self) -> Option<&'static str> {
+        self.available.snapshot().loss.map(|reason| reason.code())
+    }
+}
+
+#[test]
+fn the_window_expires_at_exactly_its_length_though_no_task_has_run() {
+    let owner = Owner::active();
+    owner.clock.advance(ms(8000) - NANO);
+    assert!(owner.available.is_active());
+    owner.clock.advance(NANO);
+    assert!(!owner.available.is_active());
+    assert_eq!((owner.available.state(), owner.loss()), (State::Lost, Some("window_expired")));
+}
+
+#[tokio::test]
+async fn probes_are_sent_one_interval_apart_and_keep_ownership() {
+    let owner = Owner::active();
+    let heartbeat = owner.probe(owner.server(30, ms(300)));
+    owner.run_for(ms(61_000)).await;
+    assert!(owner.available.is_active());
+    assert_eq!(owner.available.snapshot().probe_latency, Some(ms(300)));
+    owner.belief.lose(LossReason::Dropped);
+    heartbeat.await.unwrap();
+}
+
+#[tokio::test]
+async fn a_slow_probe_renews_the_window_from_when_it_was_sent() {
+    let owner = Owner::active();
+    let _heartbeat = owner.probe(owner.server(1, ms(1900)));
+    owner.run_for(ms(3900)).await;
+    assert_eq!(owner.available.snapshot().window_left, ms(6100));
+    owner.clock.advance(ms(6100) - NANO);
+    assert!(owner.available.is_active());
+    owner.clock.advance(NANO);
+    assert!(!owner.available.is_active());
+}
+
+#[tokio::test]
+async fn a_probe_timeout_is_a_loss() {
+    let owner = Owner::active();
+    let heartbeat = owner.probe(owner.server(1, ms(5000)));
+    owner.run_for(ms(4000) - NANO).await;
+    assert!(owner.available.is_active());
+    owner.run_for(NANO).await;
+    assert_eq!(owner.loss(), Some("probe_timed_out"));
+    assert!(matches!(heartbeat.await.unwrap(), LossReason::ProbeTimedOut));
+}
+
+#[tokio::test]
+async fn a_reply_that_was_ready_during_a_pause_is_late_all_the_same() {
+    for (pause, loss) in [(2000, "probe_timed_out"), (6000, "window_expired")] {
+        let owner = Owner::active();
+        let heartbeat = owner.probe(owner.server(1, ms(1)));
+        owner.run_for(ms(2000)).await;
+        owner.clock.advance(ms(pause));
+        assert_eq!(heartbeat.await.unwrap().code(), loss);
+        assert!(!owner.available.is_active());
+    }
+}
+
+#[tokio::test]
+async fn late_reply_does_not_revive_an_expired_window() {
+    let owner = Owner::active();
+    // The probe goes out late, at 7.5 s. Its reply is prompt, but the window ends first.
+    owner.clock.advance(ms(7500));
+    let heartbeat = owner.probe(owner.server(1, ms(1000)));
+    owner.run_for(Duration::ZERO).await;
+    owner.clock.advance(ms(1000));
+    assert!(matches!(heartbeat.await.unwrap(), LossReason::WindowExpired));
+    assert!(!owner.available.is_active());
+}
+
+#[tokio::test]
+async fn an_owner_that_wakes_after_its_window_sends_no_probe() {
+    let owner = Owner::active();
+    let heartbeat = owner.probe(owner.server(0, ms(1)));
+    owner.run_for(ms(1000)).await;
+    owner.clock.advance(ms(7000));
+    assert!(matches!(heartbeat.await.unwrap(), LossReason::WindowExpired));
+}
+
+#[tokio::test]
+async fn a_missing_lock_or_an_error_is_a_loss() {
+    for (reply, loss) in [(Ok(false), "lock_missing"), (Err(broken()), "session_ended")] {
+        let owner = Owner::active();
+        let mut server = MockServer::new();
+        server.expect_on_ended().returning(|| Box::pin(pending()));
+        server.expect_on_probe().return_once(|| Box::pin(ready(reply)));
+        let _heartbeat = owner.probe(server);
+        owner.run_for(ms(2000)).await;
+        assert_eq!(owner.loss(), Some(loss));
+    }
+}
+
+#[tokio::test]
+async fn the_end_of_an_idle_session_is_a_loss_before_the_next_probe() {
+    let owner = Owner::active();
+    let mut server = MockServer::new();
+    server.expect_on_ended().returning(|| Box::pin(ready(broken())));
+    assert_eq!(owner.probe(server).await.unwrap().to_string(), "the session ended: broken pipe");
+    assert!(!owner.available.is_active());
+}
+
+#[test]
+fn a_suspend_that_only_the_wall_clock_saw_expires_the_window() {
+    let owner = Owner::active();
+    owner.clock.step_wall_forward(ms(8000));
+    assert!(!owner.available.is_active());
+}
+
+#[test]
+fn a_suspend_that_only_the_monotonic_clock_saw_expires_the_window() {
+    let owner = Owner::active();
+    owner.clock.advance(ms(8000));
+    owner.clock.step_wall_back(ms(8000));
+    assert_eq!(owner.loss(), Some("window_expired"));
+}
+
+#[test]
+fn a_large_step_back_is_a_loss() {
+    let owner = Owner::active();
+    owner.clock.step_wall_back(ms(2000) + NANO);
+    assert!(!owner.available.is_active());
+    assert_eq!(owner.loss(), Some("clock_stepped_back"));
+}
+
+#[test]
+fn a_small_step_back_extends_nothing() {
+    let owner = Owner::active();
+    owner.clock.step_wall_back(ms(2000));
+    owner.clock.advance(ms(8000) - NANO);
+    assert!(owner.available.is_active());
+    owner.clock.advance(NANO);
+    assert!(!owner.available.is_active());
+}
+
+#[test]
+fn a_forward_jump_that_comes_back_revives_nothing() {
+    let owner = Owner::active();
+    owner.clock.step_wall_forward(ms(60_000));
+    assert!(!owner.available.is_active());
+    owner.clock.step_wall_back(ms(60_000));
+    assert!(!owner.available.is_active());
+    assert!(owner.available.enter().is_none());
+}
+
+#[test]
+fn once_any_thread_has_seen_false_none_sees_true() {
+    for _ in 0..200 {
+        let owner = Owner::active();
+        let (seen_false, start) = (AtomicBool::new(false), Barrier::new(3));
+        let observe = || {
+            let after_false = seen_false.load(SeqCst);
+            let active = owner.available.is_active();
+            assert!(!(active && after_false));
+            seen_false.fetch_or(!active, SeqCst);
+        };
+        std::thread::scope(|scope| {
+            for _ in 0..2 {
+                scope.spawn(|| {
+                    start.wait();
+                    (0..200).for_each(|_| observe());
+                });
+            }
+            start.wait();
+            owner.clock.step_wall_forward(ms(60_000));
+            observe();
+            owner.clock.step_wall_back(ms(60_000));
+            observe();
+        });
+    }
+}
+
+#[tokio::test]
+async fn the_first_reason_reaches_every_waiter_with_no_heartbeat_running() {
+    let owner = Owner::waiting();
+    let waiters = [owner.available.clone(), owner.available.clone()]
+        .map(|available| tokio::spawn(async move { available.lost().await }));
+    owner.run_for(ms(60_000)).await;
+    owner.belief.activate(1, owner.clock.now()).unwrap();
+    owner.run_for(ms(8000)).await;
+    for waiter in waiters {
+        assert!(waiter.is_finished());
+        assert!(matches!(waiter.await.unwrap(), LossReason::WindowExpired));
+    }
+    owner.belief.lose(LossReason::LockMissing);
+    owner.belief.close();
+    assert!(matches!(owner.available.lost().await, LossReason::WindowExpired));
+    assert_eq!(owner.available.state(), State::Lost);
+}
+
+#[tokio::test]
+async fn work_starts_with_the_claim_and_is_not_resumed_after_a_pause() {
+    let owner = Owner::waiting();
+    let (available, clock) = (owner.available.clone(), owner.clock.clone());
+    let work = tokio::spawn(async move {
+        let work = async { clock.sleep_until(clock.now().monotonic + ms(1000)).await };
+        available.while_active(work).await
+    });
+    owner.run_for(ms(5000)).await;
+    owner.belief.activate(1, owner.clock.now()).unwrap();
+    owner.run_for(Duration::ZERO).await;
+    assert_eq!(owner.available.snapshot().in_flight, 1);
+
+    owner.clock.advance(ms(8000));
+    assert!(matches!(work.await.unwrap(), Err(LossReason::WindowExpired)));
+    assert_eq!(owner.available.snapshot().in_flight, 0);
+}
