@@ -102,7 +102,8 @@ impl Availability {
         self.0.ended().await
     }
 
-    /// Runs `work` only while the root is owned, holding a [`Guard`]. Before the claim it waits.
+    /// Runs `work` only while the root is owned, holding a [`Guard`]. Before the claim it waits;
+    /// to turn a request away instead, use [`if_active`](Self::if_active).
     ///
     /// The clocks are read before each poll of `work`, so after a pause it is not resumed. On loss
     /// or `close()` it is dropped at its current `await`. That does not stop SQL or a system call
@@ -125,6 +126,12 @@ impl Availability {
             output = gated => Ok(output),
             reason = self.lost() => Err(reason),
         }
+    }
+
+    /// Like [`while_active`](Self::while_active), but never waits for the claim. Gives `None` if
+    /// the root is not owned, or stops being owned before `work` ends.
+    pub async fn if_active<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+        if self.is_active() { self.while_active(work).await.ok() } else { None }
     }
 }
 

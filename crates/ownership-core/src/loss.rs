@@ -32,16 +32,27 @@ pub enum LossReason {
 }
 
 impl LossReason {
+    /// Every [`code`](Self::code), so that a metric can start each of its series at zero.
+    pub const CODES: &[&str] = &[
+        "window_expired",
+        "probe_timed_out",
+        "lock_missing",
+        "session_ended",
+        "clock_stepped_back",
+        "closed",
+        "dropped",
+    ];
+
     /// A stable name in snake case, for a metric's label.
     pub fn code(&self) -> &'static str {
-        match self {
-            Self::WindowExpired => "window_expired",
-            Self::ProbeTimedOut => "probe_timed_out",
-            Self::LockMissing => "lock_missing",
-            Self::SessionEnded(_) => "session_ended",
-            Self::ClockSteppedBack(_) => "clock_stepped_back",
-            Self::Closed => "closed",
-            Self::Dropped => "dropped",
-        }
+        Self::CODES[match self {
+            Self::WindowExpired => 0,
+            Self::ProbeTimedOut => 1,
+            Self::LockMissing => 2,
+            Self::SessionEnded(_) => 3,
+            Self::ClockSteppedBack(_) => 4,
+            Self::Closed => 5,
+            Self::Dropped => 6,
+        }]
     }
 }

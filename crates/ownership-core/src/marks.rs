@@ -24,7 +24,7 @@ pub enum Refusal {
     /// Another term with the same token has written here, so the database has gone back in time.
     #[error(
         "token {token} of root \"{root}\" is stale: it was issued twice, as after a restore; \
-         stop the old owners and run `ownerctl advance` past {token}"
+         stop the old owners and run `ownerctl advance` past the highest token that was in use"
     )]
     #[non_exhaustive]
     Reissued {

@@ -87,12 +87,8 @@ impl Pins {
             replied.await.ok()
         };
         // A request that hangs holds up the next probe, whose timeout then ends this wait.
-        if front.availability.is_active()
-            && let Ok(Some(outcome)) = front.availability.while_active(served).await
-        {
-            return outcome;
-        }
-        Err(PinError::NotActive { root: root() })
+        let outcome = front.availability.if_active(served).await.flatten();
+        outcome.unwrap_or_else(|| Err(PinError::NotActive { root: root() }))
     }
 }
 

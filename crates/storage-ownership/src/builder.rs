@@ -7,7 +7,8 @@ use pg_adapter::{PgAuthority, Target};
 use storage_claim::{Claimant, Environment, Owner};
 
 use crate::{
-    ConnectionStringError, NameError, Plan, PlanError, Role, StorageOwnership, Takeover, Timing,
+    ConnectionStringError, DatabaseError, DatabaseErrorKind, NameError, Plan, PlanError, Role,
+    StorageOwnership, Takeover, Timing,
 };
 
 /// Describes a [`StorageOwnership`]. Keep it to [`build`](Self::build) a new instance after a loss.
@@ -105,6 +106,22 @@ impl Builder {
             self.source = Source::Postgres(Ok(Box::new(target.with_password(callback))));
         }
         self
+    }
+
+    /// Opens an ordinary connection for the service's own queries, with the same hosts, TLS and
+    /// password as the session. It holds no lock, and may lead through any pooler. Use it to fill a
+    /// pool, since `tokio_postgres::Config` reads only a part of what `psql` does.
+    ///
+    /// # Errors
+    ///
+    /// If no primary accepts the login, or the builder has no usable connection string.
+    pub async fn connect(&self) -> Result<tokio_postgres::Client, DatabaseError> {
+        let problem = match &self.source {
+            Source::Postgres(Ok(target)) => return target.connect_client().await,
+            Source::Postgres(Err(error)) => error.to_string(),
+            Source::Given(_) => "an in-memory authority has no database to connect to".into(),
+        };
+        Err(DatabaseError::new(DatabaseErrorKind::Unsuitable, problem))
     }
 
     /// Checks everything and makes an instance. Nothing connects before its claim.

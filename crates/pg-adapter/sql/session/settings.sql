@@ -11,8 +11,9 @@ SET idle_session_timeout = {window_ms};
 SET idle_in_transaction_session_timeout = {window_ms};
 SET lock_timeout = {lock_timeout_ms};
 SET tcp_user_timeout = {window_ms};
+-- Set even where they are harmless now, or a reload of the server's configuration could change them.
 SELECT to_regclass('ownership.installation') IS NOT NULL,
-       CASE WHEN current_setting('transaction_timeout', true) <> '0'
+       CASE WHEN current_setting('transaction_timeout', true) IS NOT NULL
             THEN set_config('transaction_timeout', '0', false) END,
-       CASE WHEN current_setting('synchronous_commit') = 'off'
-            THEN set_config('synchronous_commit', 'on', false) END
+       set_config('synchronous_commit',
+                  coalesce(nullif(current_setting('synchronous_commit'), 'off'), 'on'), false)
