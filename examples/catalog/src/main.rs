@@ -1,0 +1,140 @@
+//! An object store with its catalog in PostgreSQL and its blobs on disk.
+//!
+//! This file is a process's one term: claim, work, stop, close. `writer.rs` says why data is safe.
+
+mod cleanup;
+mod config;
+mod database;
+mod error;
+mod fenced;
+mod metrics;
+mod reader;
+mod routes;
+mod write_log;
+mod writer;
+
+use std::convert::Infallible;
+use std::sync::OnceLock;
+use std::time::SystemTime;
+
+use anyhow::{Context, anyhow, ensure};
+use axum::http::StatusCode;
+use clap::Parser;
+use serde_json::json;
+use storage_ownership::{Availability, Pins, State, StorageOwnership};
+use tokio::net::TcpListener;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::oneshot;
+
+use crate::config::{Config, MAINTENANCE, WRITER};
+use crate::database::Database;
+use crate::error::{Error, Result};
+use crate::fenced::Fenced;
+use crate::write_log::WriteLog;
+use crate::writer::Writer;
+
+/// What every task of the process shares.
+struct Service {
+    config: Config,
+    available: Availability,
+    pins: Pins,
+    database: Database,
+    write_log: WriteLog,
+    /// Set once the root is claimed and the fences are open, in a role that stores objects.
+    writer: OnceLock<Writer>,
+}
+
+impl Service {
+    fn check_active(&self) -> Result<()> {
+        match self.available.state() {
+            State::Active => Ok(()),
+            state => Err(Error::unavailable(format!("this process is not active: {state}"))),
+        }
+    }
+
+    fn check_ready(&self) -> Result<()> {
+        self.check_active()?;
+        if self.config.holds(WRITER) && self.writer.get().is_none() {
+            return Err(Error::unavailable("this process is still opening its fences"));
+        }
+        Ok(())
+    }
+
+    fn writer(&self) -> Result<&Writer> {
+        self.writer.get().ok_or_else(|| {
+            let cause = format!("this process is a {}, and only reads", self.config.role);
+            Error(StatusCode::METHOD_NOT_ALLOWED, cause)
+        })
+    }
+}
+
+#[tokio::main]
+async fn main() -> anyhow::Result<()> {
+    tracing_subscriber::fmt().with_writer(std::io::stderr).init();
+    let config = Config::parse();
+    ensure!(config.dir.is_dir(), "{:?} is not a directory", config.dir);
+    let ownership = config.ownership()?.build()?;
+    let service: &Service = Box::leak(Box::new(Service {
+        available: ownership.availability(),
+        pins: ownership.pins(),
+        database: Database::new(&config).context("the pool cannot use the URL; see --pool-url")?,
+        write_log: WriteLog::open(&config)?,
+        writer: OnceLock::new(),
+        config,
+    }));
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+
+    // Listens before the claim, so that a standby answers its health checks.
+    let address = service.config.listen;
+    let listener = TcpListener::bind(address).await.context(format!("cannot listen on {address}"))?;
+    println!("listening on {}", listener.local_addr()?);
+    let (stop_accepting, stopped) = oneshot::channel::<()>();
+    let server = axum::serve(listener, routes::router(service))
+        .with_graceful_shutdown(async { drop(stopped.await) });
+    let server = tokio::spawn(server.into_future());
+
+    let mut outcome = tokio::select! {
+        Err(error) = work(&ownership, service) => Err(error),
+        _ = terminate.recv() => Ok(()),
+        _ = interrupt.recv() => Ok(()),
+    };
+    if outcome.is_ok() {
+        // Drains before closing: from `close()` on, no request could commit.
+        drop(stop_accepting);
+        tokio::select! {
+            biased;
+            reason = ownership.lost() => outcome = Err(anyhow!("ownership was lost: {reason}")),
+            _ = tokio::time::timeout(service.config.drain_timeout, server) => {}
+        }
+    }
+    let closed = close(&ownership, service).await;
+    outcome.and(closed)
+}
+
+/// Claims the root and does the role's work, until ownership is lost.
+async fn work(ownership: &StorageOwnership, service: &'static Service) -> anyhow::Result<Infallible> {
+    let term = ownership.claim().await?;
+    let role = async {
+        if service.config.holds(WRITER) {
+            let _ = service.writer.set(Writer::open(service, &term).await?);
+        }
+        if service.config.holds(MAINTENANCE) {
+            cleanup::run(Fenced::open(service, MAINTENANCE, &term).await?).await;
+        }
+        std::future::pending().await
+    };
+    ownership.while_active(role).await.map_err(|reason| anyhow!("ownership was lost: {reason}"))?
+}
+
+/// Stops what is still running and tells a successor so, after a loss too.
+async fn close(ownership: &StorageOwnership, service: &Service) -> anyhow::Result<()> {
+    let time = SystemTime::now();
+    ownership.close().await.inspect_err(|error| tracing::warn!("{error}"))?;
+    let Some(token) = service.available.snapshot().token else { return Ok(()) };
+    for barrier in service.config.barriers() {
+        let line = json!({ "outcome": "released", "ended": token });
+        service.write_log.append(time, barrier, token, line).await;
+    }
+    Ok(())
+}
