@@ -26,7 +26,8 @@ impl Database {
         let configure = Hook::async_fn(move |client, _| {
             let (root, millis) = (root.clone(), timeout.as_millis().to_string());
             Box::pin(async move {
-                let set = client.execute(include_str!("../sql/settings.sql"), &[&root, &millis]).await;
+                let set =
+                    client.execute(include_str!("../sql/settings.sql"), &[&root, &millis]).await;
                 set.map(drop).map_err(HookError::Backend)
             })
         });

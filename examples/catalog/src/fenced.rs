@@ -20,7 +20,11 @@ pub struct Fenced {
 }
 
 impl Fenced {
-    pub async fn open(service: &'static Service, barrier: &'static str, term: &Term) -> Result<Self> {
+    pub async fn open(
+        service: &'static Service,
+        barrier: &'static str,
+        term: &Term,
+    ) -> Result<Self> {
         let directory = DirectoryFence::open(&service.config.dir, term.sequencer()).await?;
         Ok(Self { service, barrier, term: term.clone(), directory })
     }

@@ -87,7 +87,8 @@ async fn main() -> anyhow::Result<()> {
 
     // Listens before the claim, so that a standby answers its health checks.
     let address = service.config.listen;
-    let listener = TcpListener::bind(address).await.context(format!("cannot listen on {address}"))?;
+    let listener =
+        TcpListener::bind(address).await.context(format!("cannot listen on {address}"))?;
     println!("listening on {}", listener.local_addr()?);
     let (stop_accepting, stopped) = oneshot::channel::<()>();
     let server = axum::serve(listener, routes::router(service))
@@ -113,7 +114,10 @@ async fn main() -> anyhow::Result<()> {
 }
 
 /// Claims the root and does the role's work, until ownership is lost.
-async fn work(ownership: &StorageOwnership, service: &'static Service) -> anyhow::Result<Infallible> {
+async fn work(
+    ownership: &StorageOwnership,
+    service: &'static Service,
+) -> anyhow::Result<Infallible> {
     let term = ownership.claim().await?;
     let role = async {
         if service.config.holds(WRITER) {

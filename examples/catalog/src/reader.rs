@@ -90,7 +90,11 @@ impl Service {
                     Ok(_) => {}
                     Err(error) => break tracing::error!("cannot read a blob: {error}"),
                 }
-                if sender.send_timeout(io::Result::Ok(chunk), self.config.stall_timeout).await.is_err() {
+                if sender
+                    .send_timeout(io::Result::Ok(chunk), self.config.stall_timeout)
+                    .await
+                    .is_err()
+                {
                     break;
                 }
             }

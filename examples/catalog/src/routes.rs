@@ -25,7 +25,10 @@ pub fn router(service: &'static Service) -> Router {
         .route_layer(middleware::from_fn_with_state(service, admit))
         .route("/livez", get(async || "live\n"))
         .route("/readyz", get(async |service: State| service.check_ready().map(|()| "ready\n")))
-        .route("/metrics", get(async |service: State| metrics::render(&service.available.snapshot())))
+        .route(
+            "/metrics",
+            get(async |service: State| metrics::render(&service.available.snapshot())),
+        )
         .fallback(async |uri: Uri| Error::not_found(format_args!("route {}", uri.path())))
         .with_state(service)
 }
