@@ -1,5 +1,6 @@
 //! Tools for testing storage-ownership and the services built on it.
 //!
+//! - [`MemoryAuthority`] stands in for the server, so that a unit test can claim a root and lose it.
 //! - [`Postgres`] is a real, throwaway server that a test can restart, crash, replicate and promote.
 //! - [`PgBouncer`] is a real, throwaway pooler in front of one.
 //! - [`Proxy`] stands between a client and a server and fails like a network.
@@ -10,6 +11,7 @@
 
 mod cluster;
 mod eventually;
+mod memory;
 mod pgbouncer;
 mod postgres;
 mod programs;
@@ -17,7 +19,11 @@ mod proxy;
 mod scratch;
 mod server;
 
+pub use clock::FakeClock;
 pub use eventually::{Outcome, eventually};
+#[doc(hidden)]
+pub use memory::Direction;
+pub use memory::{MemoryAuthority, MemoryFenceError, MemoryProcess, MemoryTransaction, pass_time};
 pub use pgbouncer::{PgBouncer, PoolMode};
 pub use postgres::{Postgres, PostgresBuilder};
 pub use proxy::Proxy;

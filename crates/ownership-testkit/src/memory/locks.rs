@@ -1,0 +1,77 @@
+//! PostgreSQL's advisory locks: re-entrant, and with a queue that newcomers do not jump.
+
+use storage_claim::Lock;
+
+/// A backend's number.
+pub(super) type Pid = i32;
+
+#[derive(Debug, Default)]
+pub(super) struct Locks {
+    /// One entry for each time that a lock was taken.
+    held: Vec<(Pid, Lock)>,
+    /// In order of arrival.
+    queue: Vec<(Pid, Lock)>,
+}
+
+impl Locks {
+    pub(super) fn holds(&self, pid: Pid, lock: Lock) -> bool {
+        self.held.contains(&(pid, lock))
+    }
+
+    /// Fails behind a conflicting waiter, even if no holder is in the way.
+    pub(super) fn try_lock(&mut self, pid: Pid, lock: Lock) -> bool {
+        let free = self.holds(pid, lock)
+            || self.holders_against(pid, lock).chain(self.waiters_against(pid, lock)).count() == 0;
+        if free {
+            self.held.push((pid, lock));
+        }
+        free
+    }
+
+    pub(super) fn lock_or_queue(&mut self, pid: Pid, lock: Lock) {
+        if !self.try_lock(pid, lock) {
+            self.queue.push((pid, lock));
+        }
+    }
+
+    pub(super) fn leave_queue(&mut self, pid: Pid) {
+        self.queue.retain(|(waiter, _)| *waiter != pid);
+        self.grant();
+    }
+
+    pub(super) fn unlock(&mut self, pid: Pid, lock: Lock) {
+        if let Some(index) = self.held.iter().position(|entry| *entry == (pid, lock)) {
+            self.held.remove(index);
+            self.grant();
+        }
+    }
+
+    pub(super) fn unlock_all(&mut self, pid: Pid) {
+        self.held.retain(|(holder, _)| *holder != pid);
+        self.leave_queue(pid);
+    }
+
+    pub(super) fn holders_against(&self, pid: Pid, lock: Lock) -> impl Iterator<Item = Pid> {
+        against(&self.held, pid, lock)
+    }
+
+    pub(super) fn waiters_against(&self, pid: Pid, lock: Lock) -> impl Iterator<Item = Pid> {
+        against(&self.queue, pid, lock)
+    }
+
+    pub(super) fn count(&self) -> usize {
+        self.held.len() + self.queue.len()
+    }
+
+    /// Lets in each waiter that conflicts with no holder and with no waiter ahead of it.
+    fn grant(&mut self) {
+        for (pid, lock) in std::mem::take(&mut self.queue) {
+            self.lock_or_queue(pid, lock);
+        }
+    }
+}
+
+fn against(entries: &[(Pid, Lock)], pid: Pid, lock: Lock) -> impl Iterator<Item = Pid> {
+    let conflicting = entries.iter().filter(move |entry| entry.1.conflicts_with(lock));
+    conflicting.map(|entry| entry.0).filter(move |other| *other != pid)
+}

@@ -1,0 +1,112 @@
+//! Owners that a test can pause, and time that it can let pass.
+
+use std::future::poll_fn;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::task::{Poll, Waker};
+use std::time::Duration;
+
+use clock::FakeClock;
+use storage_claim::{Environment, Spawn};
+use storage_ownership::Builder;
+
+use super::MemoryAuthority;
+
+/// A process of its own on a [`MemoryAuthority`], with its own clock and tasks.
+///
+/// Paused, and with its clock left standing, it is an owner that was frozen right after it checked
+/// `is_active()`: only a fence stops its next write.
+///
+/// ```
+/// use std::time::Duration;
+/// use ownership_testkit::{FakeClock, MemoryAuthority, MemoryFenceError, pass_time};
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+///
+/// let clock = FakeClock::new();
+/// let authority = MemoryAuthority::with_clock(clock.clone());
+/// let process = authority.process(FakeClock::new());
+/// let old = process.builder("media").build()?;
+/// let old_term = old.claim().await?;
+/// process.pause();
+///
+/// let new = authority.builder("media").build()?;
+/// let (new_term, ()) = tokio::join!(new.claim(), pass_time(&clock, Duration::from_secs(9)));
+/// assert_eq!(new_term?.token(), 2);
+/// assert!(old.is_active());
+/// assert_eq!(authority.fence(old_term.sequencer()).await.err(), Some(MemoryFenceError::Stale));
+///
+/// process.resume();
+/// old.lost().await;
+/// # Ok(()) }
+/// ```
+#[derive(Clone, Debug)]
+pub struct MemoryProcess {
+    environment: Environment,
+    gate: Gate,
+}
+
+/// While paused, holds the tasks to wake on resuming.
+#[derive(Clone, Debug, Default)]
+struct Gate(Arc<Mutex<Option<Vec<Waker>>>>);
+
+impl Gate {
+    fn lock(&self) -> MutexGuard<'_, Option<Vec<Waker>>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl MemoryProcess {
+    pub(super) fn new(authority: &MemoryAuthority, clock: FakeClock) -> Self {
+        let gate = Gate::default();
+        let (its_gate, run) = (gate.clone(), authority.server.spawn.clone());
+        let spawn: Spawn = Arc::new(move |mut task| {
+            let gate = its_gate.clone();
+            run(Box::pin(poll_fn(move |context| {
+                if let Some(paused) = &mut *gate.lock() {
+                    paused.push(context.waker().clone());
+                    return Poll::Pending;
+                }
+                task.as_mut().poll(context)
+            })));
+        });
+        let authority = Arc::new(authority.clone());
+        Self { environment: Environment { authority, clock: Arc::new(clock), spawn }, gate }
+    }
+
+    /// Starts to describe an instance for `root` in this process.
+    pub fn builder(&self, root: &str) -> Builder {
+        Builder::for_environment(self.environment.clone(), root)
+    }
+
+    /// Stops the tasks behind this process's instances: they send no probe and hear nothing. A
+    /// claim or a `close()` then waits until they resume. The test's own tasks go on.
+    pub fn pause(&self) {
+        self.gate.lock().get_or_insert_default();
+    }
+
+    /// Lets those tasks go on.
+    pub fn resume(&self) {
+        let paused = self.gate.lock().take();
+        paused.into_iter().flatten().for_each(Waker::wake);
+    }
+}
+
+/// Moves `clock` forward by `span`, one timer at a time, and lets other tasks run in between.
+///
+/// So probes are sent and answered on time, whereas [`FakeClock::advance`] is a pause of every
+/// owner on that clock. It needs a runtime with one thread, which `#[tokio::test]` has by default.
+pub async fn pass_time(clock: &FakeClock, mut span: Duration) {
+    /// Each turn runs every task that is ready, and a whole claim takes about 20 hops between two.
+    const TURNS: usize = 64;
+    loop {
+        for _ in 0..TURNS {
+            tokio::task::yield_now().await;
+        }
+        if span.is_zero() {
+            return;
+        }
+        let step = clock.until_next_wake().map_or(span, |wake| wake.min(span));
+        clock.advance(step);
+        span -= step;
+    }
+}
