@@ -49,7 +49,6 @@ pub fn test(temp: &TempFolder, args: &[&str]) -> Command {
 }
 
 /// Runs `cargo build ARGS`, such as `--package ownerctl`, and gives the path of the one program that it builds.
-#[expect(dead_code, reason = "for chores that run a program of the workspace")]
 pub fn build(args: &[&str]) -> Result<PathBuf> {
     let mut cargo = command(&["build", "--locked", "--message-format=json-render-diagnostics"]);
     let output = cargo.args(args).stderr(Stdio::inherit()).output().context("cannot run cargo")?;

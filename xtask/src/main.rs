@@ -3,7 +3,10 @@
 mod cargo;
 mod ci;
 mod conda;
+mod demo;
+mod faults;
 mod integration;
+mod owner;
 mod process;
 mod servers;
 
@@ -17,6 +20,13 @@ use clap::Parser;
 enum Chore {
     /// Check formatting, lints and docs, and run every test
     Ci,
+    /// Watch a takeover after a silent cut, and a fence refuse a paused owner
+    Demo(demo::Args),
+    /// Measure takeover and overlap after every fault, at the default timings
+    Faults,
+    /// An owner process, which other chores start
+    #[command(hide = true)]
+    Owner { spec: String },
     /// Run the tests that need a real server
     Integration(integration::Args),
 }
@@ -31,6 +41,9 @@ async fn main() -> ExitCode {
 async fn run(chore: Chore) -> anyhow::Result<()> {
     match chore {
         Chore::Ci => ci::run(),
+        Chore::Demo(args) => demo::run(&args).await,
+        Chore::Faults => faults::run().await,
+        Chore::Owner { spec } => owner::child::run(&spec).await,
         Chore::Integration(args) => integration::run(&args),
     }
 }

@@ -1,0 +1,152 @@
+//! `cargo xtask demo`: a silent cut and a paused owner, with real processes on a real server.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use clock::Moment;
+use ownership_testkit::{Postgres, TempFolder};
+use storage_ownership::Timing;
+
+use crate::cargo;
+use crate::faults::{Fault, ROOT, Scene};
+use crate::owner::{Owner, Resource, Spec, Store, now};
+use crate::servers::{self, POSTGRES};
+
+/// Without a fence and with one, for each kind of resource.
+const RESOURCES: [(&str, [Resource; 2]); 2] = [
+    ("SQL row", [Resource::Row { fenced: false }, Resource::Row { fenced: true }]),
+    ("file", [Resource::File { fenced: false }, Resource::File { fenced: true }]),
+];
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// Also draw the first act into this file, with `ownerctl history --svg`
+    #[arg(long, value_name = "FILE")]
+    svg: Option<PathBuf>,
+}
+
+pub async fn run(args: &Args) -> Result<()> {
+    servers::ensure(&[POSTGRES])?;
+    let ownerctl =
+        args.svg.as_ref().map(|_| cargo::build(&["--package", "ownerctl"])).transpose()?;
+    let postgres = Postgres::start().await?;
+    let timing = Timing::default();
+    println!(
+        "A throwaway PostgreSQL {} and real processes, at the default timings:\n\
+         an owner probes every {:?}, waits {:?} for the reply, and trusts it for {:?}.",
+        postgres.major_version(),
+        timing.interval(),
+        timing.probe_timeout(),
+        timing.window()
+    );
+
+    silent_cut(&postgres, ownerctl.is_some()).await?;
+    paused_owner(&postgres).await?;
+    if let Some((ownerctl, file)) = ownerctl.zip(args.svg.as_ref()) {
+        draw(&postgres, &ownerctl, file)?;
+        println!("\nThe first act is drawn in {}.", file.display());
+    }
+    Ok(())
+}
+
+async fn silent_cut(postgres: &Postgres, for_a_picture: bool) -> Result<()> {
+    println!("\n1. The owner's network is cut, and nobody is told\n");
+    let mut scene = Scene::set(postgres, Fault::Cut).await?;
+    let first = scene.old.active().await?;
+    let say = timeline(first.from);
+    say(
+        first.from,
+        &format!("A (pid {}) owns the root with token {}", scene.old.pid(), first.token),
+    );
+    say(now(), &format!("B (pid {}) waits for it", scene.new.pid()));
+
+    let cut = scene.inject().await?;
+    say(cut.at, "A's network is cut");
+    let loss = scene.old.lost().await?;
+    say(loss.at, &format!("A stops: {}", loss.reason));
+    let measured = scene.measure(cut).await?;
+    say(measured.new.from, &format!("B owns the root with token {}", measured.new.token));
+
+    println!(
+        "\n   Takeover: {:.2} s after A's last probe. Both active at once: {:.2} s.",
+        measured.takeover().as_secs_f64(),
+        measured.overlap().as_secs_f64()
+    );
+    ensure!(measured.overlap().is_zero(), "A and B were active at once");
+    ensure!(measured.new.token > measured.old.token, "the token did not grow");
+    if for_a_picture {
+        // So that B's term is wide enough to see.
+        scene.new.active_at(now() + Duration::from_secs(3)).await?;
+    }
+    scene.new.close().await
+}
+
+async fn paused_owner(postgres: &Postgres) -> Result<()> {
+    println!("\n2. The owner is paused between its check and its write\n");
+    let (client, folder) = (postgres.connect().await?, TempFolder::new()?);
+    Store::create(&client).await?;
+    let spec = |label| Spec {
+        store: Some(folder.path().into()),
+        ..Spec::new(&postgres.url(), "photos", label)
+    };
+    let resources = || RESOURCES.into_iter().flat_map(|(_, pair)| pair);
+
+    let mut old = Owner::start(&spec("A"))?;
+    let first = old.active().await?;
+    let say = timeline(first.from);
+    say(first.from, &format!("A (pid {}) owns another root with token {}", old.pid(), first.token));
+    for resource in resources() {
+        old.write(resource, "v0").await?.map_err(anyhow::Error::msg)?;
+    }
+    ensure!(old.check().await?, "A lost ownership before it was paused");
+    old.pause()?;
+    say(now(), "A sees is_active() == true, and is paused (SIGSTOP) before it writes v1");
+
+    let mut new = Owner::start(&spec("B"))?;
+    let second = new.active().await?;
+    for resource in resources() {
+        new.write(resource, "v2").await?.map_err(anyhow::Error::msg)?;
+    }
+    let (pid, token) = (new.pid(), second.token);
+    say(second.from, &format!("B (pid {pid}) owns the root with token {token}, and writes v2"));
+    old.resume()?;
+    say(now(), "A resumes, and goes on to write v1");
+
+    println!("\n   {:9}{:34}with the fence", "", "without a fence");
+    let (mut refusals, mut fences_held) = (Vec::new(), true);
+    for (name, pair) in RESOURCES {
+        let mut cells = String::new();
+        for (resource, fenced) in pair.into_iter().zip([false, true]) {
+            let reply = old.write(resource, "v1").await?;
+            let value = resource.read(&client, folder.path()).await?;
+            let write = if reply.is_ok() { "A's write lands" } else { "A is refused" };
+            let outcome = if value == "v2" { "v2 stands" } else { "v2 is LOST" };
+            cells += &format!("{:34}", format!("{write}, {outcome}"));
+            fences_held &= !fenced || (reply.is_err() && value == "v2");
+            refusals.extend(reply.err());
+        }
+        println!("   {name:9}{}", cells.trim_end());
+    }
+    ensure!(fences_held, "a fence let a stale write through");
+    println!("\n   A was told: {}", refusals.first().context("nothing was refused")?);
+
+    old.lost().await?;
+    let overlap = old.active().await?.overlap(new.active_at(now()).await?);
+    ensure!(overlap.is_zero(), "A still took itself for active after its pause");
+    new.close().await
+}
+
+/// Prints events with their times since `start`.
+fn timeline(start: Moment) -> impl Fn(Moment, &str) {
+    move |at, event| println!("   {:5.2} s  {event}", at.since(start).as_secs_f64())
+}
+
+fn draw(postgres: &Postgres, ownerctl: &Path, file: &Path) -> Result<()> {
+    let mut history = std::process::Command::new(ownerctl);
+    history.args(["history", ROOT, "--svg"]).env_clear().env("DATABASE_URL", postgres.url());
+    let output = history.output().context("cannot run ownerctl")?;
+    ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr).trim());
+    fs::write(file, output.stdout).with_context(|| format!("cannot write {}", file.display()))
+}
