@@ -1,5 +1,12 @@
 //! The library against real PostgreSQL servers, each started by its test.
 
 mod admin;
+mod closing;
+mod conflicts;
+mod events;
+mod faults;
+mod processes;
+mod records;
 mod support;
 mod takeover_policy;
+mod waiting;

@@ -37,3 +37,51 @@ pub async fn terminate_session(client: &Client, token: u64) {
     let locks = format!("pg_locks WHERE pid = {pid}");
     eventually("the backend to end", || async { count(client, &locks).await == 0 }).await;
 }
+
+/// For [`count`] and [`until_count`].
+pub const ADVISORY_LOCKS: &str = "pg_locks WHERE locktype = 'advisory'";
+
+pub async fn until_count(client: &Client, from: &str, rows: i64) {
+    let what = format!("{rows} row(s) in {from}");
+    eventually(&what, || async { count(client, from).await == rows }).await;
+}
+
+/// Probes often, but no load makes it lose, and no test outlasts its window.
+pub fn patient_timing() -> Timing {
+    let hour = Duration::from_secs(3600);
+    Timing::new(quick().interval(), hour / 2, hour).unwrap()
+}
+
+/// A standalone, for every owner whose own window is not the subject of the test.
+pub fn patient(url: &str) -> Builder {
+    StorageOwnership::builder(url, ROOT).timing(patient_timing())
+}
+
+pub async fn claimed(builder: Builder) -> StorageOwnership {
+    let ownership = builder.build().unwrap();
+    soon(ownership.claim()).await.unwrap();
+    ownership
+}
+
+/// Waits until a running claim has met an obstacle.
+pub async fn waiting(claimant: &StorageOwnership) {
+    eventually("the claim to wait", || async { claimant.waiting_for().is_some() }).await;
+}
+
+/// Turns a hang into a failure.
+pub async fn soon<T>(work: impl Future<Output = T>) -> T {
+    tokio::time::timeout(Duration::from_secs(60), work).await.expect("still waiting after a minute")
+}
+
+const RERUN_URL: &str = "OWNERSHIP_TEST_RERUN_URL";
+
+/// Runs a test again in a process of its own, where [`rerun_url`] gives `url`.
+pub fn rerun(test: &str, url: &str) -> tokio::process::Command {
+    let mut command = tokio::process::Command::new(std::env::current_exe().unwrap());
+    command.args(["--exact", "--nocapture", test]).env(RERUN_URL, url).kill_on_drop(true);
+    command
+}
+
+pub fn rerun_url() -> Option<String> {
+    std::env::var(RERUN_URL).ok()
+}
