@@ -4,6 +4,7 @@
 // These macros panic on a closed pipe. Use `output`.
 #![deny(clippy::print_stdout, clippy::print_stderr)]
 
+mod admin;
 mod completions;
 #[allow(dead_code)]
 mod duration;
@@ -37,11 +38,14 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    #[command(flatten)]
+    Admin(admin::Command),
     Completions(completions::Args),
 }
 
-async fn dispatch(command: Command, _url: &str) -> Result<(), Failure> {
+async fn dispatch(command: Command, url: &str) -> Result<(), Failure> {
     match command {
+        Command::Admin(command) => admin::run(command, url).await,
         Command::Completions(args) => completions::run(&args),
     }
 }

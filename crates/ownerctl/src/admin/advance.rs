@@ -1,0 +1,30 @@
+//! `ownerctl advance`.
+
+use storage_ownership::Admin;
+
+use super::format;
+use crate::failure::Failure;
+
+const EXAMPLES: &str = "\
+A database restored from an older backup would issue tokens again. Stop the old owners, then advance
+past the highest token that any resource has seen. Too high does no harm.
+
+Examples:
+  ownerctl advance media --past 5000";
+
+/// Raise a root's next token, after a restore. It is never lowered
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// The root, which need not have been claimed yet
+    root: String,
+
+    /// The next token will be above this, which is at most 2^62
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    past: u64,
+}
+
+pub async fn run(Args { root, past }: Args, admin: &Admin) -> Result<(), Failure> {
+    let next = admin.advance(&root, past).await?;
+    format::print_line(&format!("the next token of root \"{root}\" is at least {next}"))
+}

@@ -1,0 +1,35 @@
+//! `ownerctl evict`.
+
+use storage_ownership::{Admin, Eviction};
+
+use super::format;
+use crate::failure::Failure;
+
+const EXAMPLES: &str = "\
+The SQL fence refuses the term from then on, and its session is terminated. A successor starts once
+the owner has closed the term, or else after one window.
+
+Examples:
+  ownerctl status media
+  ownerctl evict media --token 17";
+
+/// End one term
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// The term's root
+    root: String,
+
+    /// The term's token, as `ownerctl status` shows it
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    token: u64,
+}
+
+pub async fn run(Args { root, token }: Args, admin: &Admin) -> Result<(), Failure> {
+    let session = match admin.evict(&root, token).await? {
+        Eviction::SessionTerminated => "its session was terminated",
+        Eviction::SessionGone => "its session had already ended",
+        _ => "this role may not terminate its session, so its owner finds out at its next probe",
+    };
+    format::print_line(&format!("evicted token {token} of root \"{root}\"; {session}"))
+}

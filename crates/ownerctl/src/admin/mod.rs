@@ -1,0 +1,44 @@
+//! The commands that look at roots and operate them, each a thin layer over [`Admin`].
+
+mod advance;
+mod evict;
+mod format;
+mod history;
+mod init;
+mod picture;
+mod status;
+
+use storage_ownership::{Admin, AdminError};
+
+use crate::failure::{FAILED, Failure, USAGE};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    Status(status::Args),
+    History(history::Args),
+    Evict(evict::Args),
+    Advance(advance::Args),
+    Init(init::Args),
+}
+
+pub async fn run(command: Command, url: &str) -> Result<(), Failure> {
+    match command {
+        Command::Status(args) => status::run(args, &Admin::new(url)?).await,
+        Command::History(args) => history::run(args, &Admin::new(url)?).await,
+        Command::Evict(args) => evict::run(args, &Admin::new(url)?).await,
+        Command::Advance(args) => advance::run(args, &Admin::new(url)?).await,
+        Command::Init(args) => init::run(args, url).await,
+    }
+}
+
+impl From<AdminError> for Failure {
+    fn from(error: AdminError) -> Self {
+        match error {
+            AdminError::Database(error) => error.into(),
+            AdminError::Name(_) | AdminError::TooFar(_) | AdminError::PublicRole => {
+                Self::new(USAGE, error)
+            }
+            _ => Self::new(FAILED, error),
+        }
+    }
+}

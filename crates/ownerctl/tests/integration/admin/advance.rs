@@ -1,0 +1,57 @@
+//! `advance`.
+
+use ownership_testkit::{Postgres, eventually};
+
+use super::{next_token, server};
+use crate::support::{Finished, run};
+
+async fn advance(url: &str, root: &str, past: impl ToString) -> Finished {
+    run(url, &["advance", root, "--past", &past.to_string()]).await
+}
+
+#[tokio::test]
+async fn advance_raises_the_next_token_and_never_lowers_it() {
+    let (_postgres, url, client) = server().await;
+    let root = "it's \\ {new}";
+    assert!(advance(&url, root, 100).await.success().ends_with(" 101\n"));
+    assert_eq!(next_token(&url, root).await, 101);
+    assert!(advance(&url, root, 7).await.success().ends_with(" 102\n"));
+    assert_eq!(next_token(&url, root).await, 102);
+    assert_eq!(next_token(&url, "untouched").await, 1);
+
+    // As after a failover.
+    let lift = 1_u64 << 40;
+    client.execute("UPDATE ownership.installation SET lift = 1::int8 << 40", &[]).await.unwrap();
+    advance(&url, root, lift + 500).await.success();
+    assert_eq!(next_token(&url, root).await, lift + 501);
+    advance(&url, "unseen", 5).await.success();
+    assert_eq!(next_token(&url, "unseen").await, lift + 1);
+}
+
+#[tokio::test]
+async fn advance_leaves_room_for_tokens_and_failovers() {
+    let (_postgres, url, client) = server().await;
+    let limit = 1_u64 << 62;
+    for past in [limit + 1, u64::MAX] {
+        advance(&url, "media", past).await.failure(2, &format!("the limit is {limit}"));
+    }
+    advance(&url, "media", -1).await.failure(2, "--past");
+    assert_eq!(next_token(&url, "media").await, 1);
+
+    advance(&url, "media", limit).await.success();
+    client.execute("UPDATE ownership.installation SET lift = 1::int8 << 60", &[]).await.unwrap();
+    assert_eq!(next_token(&url, "media").await, limit + (1 << 60) + 1);
+}
+
+#[tokio::test]
+async fn an_advance_that_a_synchronous_standby_lacks_is_no_success() {
+    let builder = Postgres::builder().setting("synchronous_commit", "off");
+    let postgres = builder.setting("synchronous_standby_names", "absent").start().await.unwrap();
+    let (url, client) = (postgres.url(), postgres.connect().await.unwrap());
+
+    let cancel = "SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE wait_event = 'SyncRep'";
+    let cancelled = || async { client.execute(cancel, &[]).await.unwrap() > 0 };
+    let (finished, _) =
+        tokio::join!(advance(&url, "media", 9), eventually("a commit to wait", cancelled));
+    finished.failure(69, "synchronous standby");
+}

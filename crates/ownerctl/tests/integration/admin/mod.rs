@@ -1,0 +1,63 @@
+//! `status`, `history`, `evict`, `advance` and `init`. The owners are the library's, in this process.
+
+mod advance;
+mod evict;
+mod init;
+mod picture;
+mod reading;
+
+use std::time::Duration;
+
+use ownership_testkit::{Postgres, eventually};
+use serde_json::Value;
+use storage_ownership::{Builder, Role, StorageOwnership, Timing};
+use tokio_postgres::Client;
+
+use crate::support::run;
+
+/// A server, its URL, and a superuser's connection.
+async fn server() -> (Postgres, String, Client) {
+    let postgres = Postgres::start().await.unwrap();
+    let (url, client) = (postgres.url(), postgres.connect().await.unwrap());
+    (postgres, url, client)
+}
+
+/// A claimant of the root `media` that sends no probe, and loses nothing, while a test runs.
+fn claimant(url: &str, role: Role, label: &str) -> Builder {
+    let [interval, timeout, window] = [100, 100, 400].map(Duration::from_secs);
+    let timing = Timing::new(interval, timeout, window).unwrap();
+    StorageOwnership::builder(url, "media").role(role).label(label).timing(timing)
+}
+
+async fn claimed(builder: Builder) -> StorageOwnership {
+    let owner = builder.build().unwrap();
+    owner.claim().await.unwrap();
+    owner
+}
+
+/// The token of a term that is claimed and closed.
+async fn next_token(url: &str, root: &str) -> u64 {
+    let owner = StorageOwnership::builder(url, root).build().unwrap();
+    let token = owner.claim().await.unwrap().token();
+    owner.close().await.unwrap();
+    token
+}
+
+async fn json(url: &str, args: &[&str]) -> Value {
+    serde_json::from_str(&run(url, &[args, &["--json"]].concat()).await.success()).unwrap()
+}
+
+/// For each object that the command prints, an array of the named fields.
+async fn fields(url: &str, args: &[&str], names: &[&str]) -> Value {
+    let pick = |object: &Value| Value::from_iter(names.iter().map(|name| object[name].clone()));
+    json(url, args).await.as_array().unwrap().iter().map(pick).collect()
+}
+
+async fn wait_for_states(url: &str, states: Value) {
+    let reached = || async { fields(url, &["status", "media"], &["state"]).await == states };
+    eventually(&format!("the states {states}"), reached).await;
+}
+
+async fn has_schema(client: &Client) -> bool {
+    client.query_one("SELECT to_regnamespace('ownership') IS NOT NULL", &[]).await.unwrap().get(0)
+}
