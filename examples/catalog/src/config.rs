@@ -10,7 +10,7 @@ pub struct Config {
     /// The database, as psql takes it
     #[arg(long, env = "DATABASE_URL", hide_env_values = true)]
     pub database_url: String,
-    /// Another URL of the same database, for the catalog's own queries
+    /// Another login or route to the same database, for the catalog's own queries
     #[arg(long, env = "POOL_URL", hide_env_values = true)]
     pub pool_url: Option<String>,
     /// The directory of the blobs, which must exist

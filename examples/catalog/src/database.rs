@@ -2,58 +2,78 @@
 
 use std::time::Duration;
 
-use deadpool_postgres::{Client, Hook, HookError, Manager, Pool};
+use deadpool::managed::{Manager, Metrics, Object, Pool, PoolError, RecycleError, RecycleResult};
+use storage_ownership::{Builder, StorageOwnership};
 use tokio::time::{Instant, timeout_at};
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::ToSql;
-use tokio_postgres::{NoTls, Row};
+use tokio_postgres::{Client, Row};
 
 use crate::config::Config;
 use crate::error::{Error, Result};
 
 pub type Params<'a> = &'a [&'a (dyn ToSql + Sync)];
 
-#[derive(Clone)]
-pub struct Database {
-    pool: Pool,
-    timeout: Duration,
-}
+pub struct Database(Pool<Connector>);
 
 impl Database {
     pub fn new(config: &Config) -> anyhow::Result<Self> {
         let url = config.pool_url.as_ref().unwrap_or(&config.database_url);
-        let (root, timeout) = (config.root.clone(), config.query_timeout);
-        let configure = Hook::async_fn(move |client, _| {
-            let (root, millis) = (root.clone(), timeout.as_millis().to_string());
-            Box::pin(async move {
-                let set =
-                    client.execute(include_str!("../sql/settings.sql"), &[&root, &millis]).await;
-                set.map(drop).map_err(HookError::Backend)
-            })
-        });
-        let pool = Pool::builder(Manager::new(url.parse()?, NoTls));
-        Ok(Self { pool: pool.max_size(16).post_create(configure).build()?, timeout })
+        let connector = Connector {
+            builder: StorageOwnership::builder(url, &config.root),
+            root: config.root.clone(),
+            timeout: config.query_timeout,
+        };
+        // Finds a bad URL now, not at the first request.
+        connector.builder.build()?;
+        Ok(Self(Pool::builder(connector).max_size(16).build()?))
     }
 
     /// Lends a connection to `work`.
     pub async fn with<T>(&self, work: impl AsyncFnOnce(&mut Client) -> Result<T>) -> Result<T> {
-        let deadline = Instant::now() + self.timeout;
+        let deadline = Instant::now() + self.0.manager().timeout;
         let late = |_| Error::unavailable("the database did not answer in time");
-        let mut client = timeout_at(deadline, self.pool.get()).await.map_err(late)??;
+        let mut client = match timeout_at(deadline, self.0.get()).await.map_err(late)? {
+            Err(PoolError::Backend(error)) => return Err(error),
+            client => client.map_err(Error::unavailable)?,
+        };
         let outcome = timeout_at(deadline, work(&mut client)).await;
         if outcome.is_err() {
             // Its link may be dead, and would hold up the next user too.
-            drop(Client::take(client));
+            drop(Object::take(client));
         }
         outcome.map_err(late)?
     }
 
     /// Until the first writer has made the tables, the catalog is empty.
     pub async fn read(&self, sql: &str, params: Params<'_>) -> Result<Vec<Row>> {
-        self.with(async |client| match client.prepare_cached(sql).await {
+        self.with(async |client| match client.query(sql, params).await {
             Err(error) if error.code() == Some(&SqlState::UNDEFINED_TABLE) => Ok(Vec::new()),
-            statement => Ok(client.query(&statement?, params).await?),
+            rows => Ok(rows?),
         })
         .await
+    }
+}
+
+/// Connects as the session does, with its TLS and its password.
+struct Connector {
+    builder: Builder,
+    root: String,
+    timeout: Duration,
+}
+
+impl Manager for Connector {
+    type Type = Client;
+    type Error = Error;
+
+    async fn create(&self) -> Result<Client> {
+        let client = self.builder.connect().await.map_err(Error::unavailable)?;
+        let millis = self.timeout.as_millis().to_string();
+        client.execute(include_str!("../sql/settings.sql"), &[&self.root, &millis]).await?;
+        Ok(client)
+    }
+
+    async fn recycle(&self, client: &mut Client, _: &Metrics) -> RecycleResult<Error> {
+        if client.is_closed() { Err(RecycleError::message("it is closed")) } else { Ok(()) }
     }
 }

@@ -61,13 +61,6 @@ impl From<tokio_postgres::Error> for Error {
     }
 }
 
-impl From<deadpool_postgres::PoolError> for Error {
-    fn from(error: deadpool_postgres::PoolError) -> Self {
-        let error = anyhow::Error::new(error);
-        Self::unavailable(format!("cannot connect to the database: {}", error.root_cause()))
-    }
-}
-
 impl From<FenceError> for Error {
     fn from(error: FenceError) -> Self {
         Self::unavailable(error)

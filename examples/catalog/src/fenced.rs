@@ -39,7 +39,7 @@ impl Fenced {
             refused = matches!(passed, Err(FenceError::Stale { .. } | FenceError::Invalid { .. }));
             passed?;
             let time = SystemTime::now();
-            let rows = transaction.execute(&transaction.prepare_cached(sql).await?, params).await?;
+            let rows = transaction.execute(sql, params).await?;
             // The fence still passes a lost term until a successor has ended it.
             self.service.check_active()?;
             transaction.commit().await?;

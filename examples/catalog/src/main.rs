@@ -77,7 +77,7 @@ async fn main() -> anyhow::Result<()> {
     let service: &Service = Box::leak(Box::new(Service {
         available: ownership.availability(),
         pins: ownership.pins(),
-        database: Database::new(&config).context("the pool cannot use the URL; see --pool-url")?,
+        database: Database::new(&config)?,
         write_log: WriteLog::open(&config)?,
         writer: OnceLock::new(),
         config,

@@ -81,7 +81,7 @@ impl Service {
     /// body that falls short of its `Content-Length`.
     fn stream(&'static self, mut file: File, pin: PinGuard) -> Body {
         let (sender, mut chunks) = mpsc::channel(1);
-        tokio::spawn(self.available.while_active(async move {
+        tokio::spawn(self.available.if_active(async move {
             let _pin = pin;
             loop {
                 let mut chunk = Vec::with_capacity(CHUNK);

@@ -37,8 +37,8 @@ pub fn router(service: &'static Service) -> Router {
 async fn admit(service: State, request: Request, next: Next) -> Result<Response> {
     service.check_ready()?;
     // In a task of its own, so that a client that hangs up does not leave a commit half done.
-    let work = tokio::spawn(service.0.available.while_active(next.run(request)));
-    work.await.map_err(Error::internal)?.map_err(Error::unavailable)
+    let work = tokio::spawn(service.0.available.if_active(next.run(request)));
+    work.await.map_err(Error::internal)?.ok_or_else(|| Error::unavailable("ownership has ended"))
 }
 
 #[derive(Deserialize)]

@@ -11,7 +11,6 @@ use uuid::Uuid;
 
 use crate::config::Config;
 
-#[derive(Clone)]
 pub struct WriteLog {
     root: String,
     file: Option<Arc<File>>,
