@@ -9,7 +9,7 @@ use std::future::poll_fn;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use ownership_core::DatabaseError;
+use ownership_core::{DatabaseError, DatabaseErrorKind};
 use tokio::sync::watch;
 use tokio::task::AbortHandle;
 use tokio_postgres::{AsyncMessage, Client, Connection, SimpleQueryMessage, SimpleQueryRow};
@@ -148,6 +148,27 @@ impl Link {
         Ok(results)
     }
 
+    /// Like [`query`](Self::query), for a message whose commit must be durable.
+    ///
+    /// With a synchronous standby down, such a commit keeps its locks for good, even after the
+    /// socket is closed. So dropping this future does cancel it. A cancelled wait is reported as a
+    /// success with a warning, which is an error here.
+    pub(crate) async fn commit(
+        &self,
+        sql: &str,
+    ) -> Result<Vec<Vec<SimpleQueryRow>>, DatabaseError> {
+        let warnings = self.warnings();
+        let mut unanswered = CancelOnDrop(Some(self));
+        let results = self.query(sql).await;
+        unanswered.0 = None;
+        if results.is_ok() && self.warnings() != warnings {
+            let message =
+                "the commit came with a warning, so a synchronous standby may not have it";
+            return Err(DatabaseError::new(DatabaseErrorKind::Failed, message));
+        }
+        results
+    }
+
     /// How many warnings the server has sent. A request's are counted before its reply is seen.
     pub fn warnings(&self) -> u64 {
         self.warnings.load(Ordering::SeqCst)
@@ -171,6 +192,17 @@ impl Link {
     pub async fn destroy(&self) {
         self.driver.abort();
         self.ended().await;
+    }
+}
+
+struct CancelOnDrop<'a>(Option<&'a Link>);
+
+impl Drop for CancelOnDrop<'_> {
+    fn drop(&mut self) {
+        if let (Some(link), Ok(runtime)) = (self.0, tokio::runtime::Handle::try_current()) {
+            let (route, request) = (link.route.clone(), link.cancel_request);
+            runtime.spawn(async move { route.cancel(&request).await });
+        }
     }
 }
 

@@ -225,7 +225,7 @@ impl ClaimSession for PgSession {
             pid = std::process::id(),
             job = text(claimant.job.as_ref().map(Name::as_str)),
         );
-        let results = self.counted(commit_durably(&self.link, &open)).await?;
+        let results = self.counted(self.link.commit(&open)).await?;
         let Some(row) = sql::rows(&results).first() else {
             // A new session finds out which, if it lasts.
             let message = "the session's locks or the ownership schema changed during the claim";
@@ -299,21 +299,10 @@ pub(crate) async fn close_own_term(
     );
     let request = format!("{close};\n{then}");
     let results = match durable {
-        true => commit_durably(link, &request).await?,
+        true => link.commit(&request).await?,
         false => link.query(&request).await?,
     };
     sql::row(results.get(..2).unwrap_or_default())?.flag(0)
-}
-
-/// A commit whose wait for a synchronous standby was cancelled reports success, with a warning.
-async fn commit_durably(link: &Link, sql: &str) -> Result<Vec<Vec<SimpleQueryRow>>, DatabaseError> {
-    let warnings = link.warnings();
-    let results = link.query(sql).await?;
-    if link.warnings() != warnings {
-        let message = "the commit came with a warning, so a synchronous standby may not have it";
-        return Err(DatabaseError::new(DatabaseErrorKind::Failed, message));
-    }
-    Ok(results)
 }
 
 fn host() -> String {

@@ -127,7 +127,7 @@ impl Admin {
             let grace = sql::millis(FENCE_GRACE);
             let revoke =
                 statement!("admin/evict.sql", root = name, token = token, grace_ms = grace);
-            let revoked = commit(&link, &revoke).await?;
+            let revoked = link.commit(&revoke).await?;
             let Some(term) = sql::rows(&revoked).first() else {
                 let read = statement!("admin/is_closed.sql", root = name, token = token);
                 return Err(match sql::row(&link.query(&read).await?)?.flag(0)? {
@@ -161,7 +161,7 @@ impl Admin {
             if !prepare(&link).await? {
                 schema::install(&link).await?;
             }
-            Ok(sql::row(&commit(&link, &advance).await?)?.value(0)?)
+            Ok(sql::row(&link.commit(&advance).await?)?.value(0)?)
         })
         .await
     }
@@ -254,13 +254,4 @@ async fn terminate(link: &Link, session: i64) -> Result<Eviction, DatabaseError>
         Err(error) if error.kind() == DatabaseErrorKind::NotPermitted => Ok(Eviction::SessionLeft),
         Err(error) => Err(within("the term is evicted, but its session may live on", error)),
     }
-}
-
-/// A commit whose wait for a synchronous standby was cancelled reports success, with a warning.
-async fn commit(link: &Link, sql: &str) -> Result<Vec<Vec<SimpleQueryRow>>, DatabaseError> {
-    let before = link.warnings();
-    let results = link.query(sql).await?;
-    let message = "a synchronous standby may lack the change; check it, and try again";
-    let durable = link.warnings() == before;
-    durable.then_some(results).ok_or_else(|| DatabaseError::new(DatabaseErrorKind::Failed, message))
 }

@@ -144,6 +144,7 @@ fn tune(socket: &TcpStream, config: &Config) -> io::Result<()> {
 }
 
 /// The message that cancels a connection's statement: length, code, process id and secret.
+#[derive(Clone, Copy)]
 pub(crate) struct CancelRequest([u8; 16]);
 
 impl CancelRequest {
