@@ -6,6 +6,7 @@
 
 mod admin;
 mod completions;
+mod diagnose;
 #[allow(dead_code)]
 mod duration;
 #[allow(dead_code)]
@@ -40,12 +41,14 @@ struct Cli {
 enum Command {
     #[command(flatten)]
     Admin(admin::Command),
+    Diagnose(diagnose::Args),
     Completions(completions::Args),
 }
 
 async fn dispatch(command: Command, url: &str) -> Result<(), Failure> {
     match command {
         Command::Admin(command) => admin::run(command, url).await,
+        Command::Diagnose(args) => diagnose::run(&args),
         Command::Completions(args) => completions::run(&args),
     }
 }

@@ -2,5 +2,6 @@
 
 mod admin;
 mod common;
+mod diagnose;
 #[allow(dead_code)]
 mod support;
