@@ -7,7 +7,7 @@ use storage_ownership::{Standing, TermRecord};
 use unicode_width::UnicodeWidthStr;
 
 use crate::failure::Failure;
-use crate::{duration, output};
+use crate::output;
 
 /// Prints one line for people.
 pub fn print_line(text: &str) -> Result<(), Failure> {
@@ -66,11 +66,14 @@ pub fn date_and_time(time: SystemTime) -> String {
 
 /// No more exact than a reader needs: `3ms`, `8.1s`, `2h 5m`.
 pub fn brief(span: Duration) -> String {
+    let seconds = span.as_secs();
     match span.as_millis() {
         0 => "<1ms".into(),
         millis @ 1..1000 => format!("{millis}ms"),
         1000..60_000 => format!("{:.1}s", span.as_secs_f64()),
-        _ => duration::show(span).split(' ').take(2).collect::<Vec<_>>().join(" "),
+        60_000..3_600_000 => format!("{}m {}s", seconds / 60, seconds % 60),
+        3_600_000..86_400_000 => format!("{}h {}m", seconds / 3600, seconds / 60 % 60),
+        _ => format!("{}d {}h", seconds / 86_400, seconds / 3600 % 24),
     }
 }
 
@@ -87,6 +90,6 @@ pub fn outcome(term: &TermRecord) -> String {
 
 #[test]
 fn a_span_is_brief_at_every_scale() {
-    let spans = [0, 3, 999, 8140, 60_000, 7_509_000].map(Duration::from_millis);
-    assert_eq!(spans.map(brief), ["<1ms", "3ms", "999ms", "8.1s", "1m", "2h 5m"]);
+    let spans = [0, 3, 999, 8140, 61_000, 7_509_000, 3_600_000_000].map(Duration::from_millis);
+    assert_eq!(spans.map(brief), ["<1ms", "3ms", "999ms", "8.1s", "1m 1s", "2h 5m", "41d 16h"]);
 }

@@ -32,7 +32,7 @@ pub static MARKS: [Mark; 10] = [
     Mark { name: "lost", colour: RED, shape: "M-4-4L4 4M4-4L-4 4", filled: false },
     Mark { name: "superseded", colour: PURPLE, shape: "M-5 4H5L0-5Z", filled: true },
     Mark { name: "abandoned", colour: GREY, shape: CIRCLE, filled: false },
-    Mark { name: "closed, exit not 0", colour: AMBER, shape: SQUARE, filled: true },
+    Mark { name: "exit not 0", colour: AMBER, shape: SQUARE, filled: true },
     Mark { name: "closed", colour: BLUE, shape: CIRCLE, filled: true },
     Mark { name: "other", colour: GREY, shape: SQUARE, filled: false },
 ];
@@ -40,7 +40,7 @@ pub static MARKS: [Mark; 10] = [
 impl Mark {
     pub fn of(term: &TermRecord) -> &'static Self {
         let name = match (term.ending.as_deref(), term.state) {
-            (Some("closed"), _) if term.exit_status.unwrap_or(0) != 0 => "closed, exit not 0",
+            (Some("closed"), _) if term.exit_status.unwrap_or(0) != 0 => "exit not 0",
             (Some(ending), _) => ending,
             (None, Standing::Holding) => "holding",
             (None, _) => "lost, still open",

@@ -24,7 +24,7 @@ const RIGHT: f64 = WIDTH - LEFT;
 const CHARACTER: f64 = 8.5;
 const LINE: f64 = 20.0;
 /// How many of the newest terms are spelled out under the axis.
-const LISTED: usize = 8;
+const LISTED: usize = 6;
 
 const BOLD: &str = r#"font-weight="bold""#;
 const FAINT: &str = r##"fill="#57606a""##;
@@ -43,8 +43,8 @@ pub fn draw(root: &str, terms: &[TermRecord]) -> String {
             let start = first.term.opened_at;
             let span = start..end.max(start + Duration::from_millis(1));
             let extent = format!("{} from {} UTC", brief(length(&span)), date_and_time(start));
-            let summary = format!("{} over {extent}", counted(bars.len(), "term"));
-            page.line(LEFT, FAINT, &summary.replace(" over ", ", "));
+            let summary = format!("{} in {extent}", counted(bars.len(), "term"));
+            page.line(LEFT, FAINT, &summary);
             page.chart(&bars, &span);
             page.legend(&bars);
             page.list(&bars);
@@ -86,7 +86,8 @@ impl Page {
         let (behind, top) = (self.elements.len(), self.y + 12.0);
         let (mut all_marked, mut lanes_shared) = (true, false);
         self.y += 8.0;
-        for (role, lanes) in timeline::lanes(bars) {
+        // Backwards by name, which puts the writer on top and the readers below.
+        for (role, lanes) in timeline::lanes(bars).into_iter().rev() {
             self.line(LEFT, FAINT, role);
             for lane in &lanes {
                 all_marked &= self.lane(lane, x);
@@ -95,7 +96,7 @@ impl Page {
         }
 
         self.y += 10.0;
-        let gaps = bars.iter().filter_map(|bar| bar.gap.as_ref());
+        let gaps = timeline::gaps(bars).into_iter();
         let gaps = gaps.map(|gap| rect(x(gap.start)..x(gap.end), top..self.y, GAP));
         self.elements.splice(behind..behind, gaps);
         self.elements.push(format!(r#"<path d="M{LEFT} {}H{RIGHT}" {RULE}/>"#, self.y));
@@ -140,7 +141,7 @@ impl Page {
                 self.elements.insert(behind, format!("<g><title>{tip}</title>{shapes}</g>"));
 
                 let room = ((held - start - 6.0) / CHARACTER) as usize;
-                let token = bar.term.token.to_string();
+                let token = format!("#{}", bar.term.token);
                 if token.len() <= room {
                     let name = if token.len() + 4 <= room { name(bar.term) } else { token };
                     self.text(start + 3.0..held - 3.0, ys.end - 6.0, r##"fill="#fff""##, &name);
@@ -159,11 +160,11 @@ impl Page {
             let left = if index % 2 == 0 { LEFT } else { WIDTH / 2.0 };
             self.y += if index % 2 == 0 { LINE } else { 0.0 };
             self.elements.push(mark.at(left + 6.0, self.y - 5.0));
-            self.text(left + 20.0..RIGHT, self.y, "", &format!("{count} {}", mark.name));
+            self.text(left + 20.0..RIGHT, self.y, "", &format!("{} ({count})", mark.name));
         }
         let unconfirmed = bars.iter().any(|bar| bar.held_until < bar.end);
         let swatches = [
-            unconfirmed.then(|| (UNCONFIRMED, "open, but past its last probe or evicted".into())),
+            unconfirmed.then(|| (UNCONFIRMED, "open after its last probe or its eviction".into())),
             gaps(bars).map(|gaps| (GAP, gaps)),
         ];
         for (style, meaning) in swatches.into_iter().flatten() {
@@ -242,7 +243,7 @@ fn sentence(Bar { term, gap, .. }: &Bar) -> String {
 }
 
 fn name(term: &TermRecord) -> String {
-    format!("{} {}", term.token, term.label)
+    format!("#{} {}", term.token, term.label)
 }
 
 fn course(term: &TermRecord) -> String {
@@ -256,8 +257,8 @@ fn endings(bars: &[Bar]) -> impl Iterator<Item = (&'static Mark, usize)> {
 }
 
 fn gaps(bars: &[Bar]) -> Option<String> {
-    let gaps: Vec<_> = bars.iter().filter_map(|bar| bar.gap.as_ref()).map(length).collect();
-    let longest = brief(*gaps.iter().max()?);
+    let gaps = timeline::gaps(bars);
+    let longest = brief(gaps.iter().map(length).max()?);
     Some(format!("{} with no holder, longest {longest}", counted(gaps.len(), "gap")))
 }
 

@@ -40,6 +40,14 @@ pub fn bars<'a>(terms: &'a [TermRecord]) -> Vec<Bar<'a>> {
     terms.into_iter().map(bar).collect()
 }
 
+/// The times in which no term was held, the one after the last holder included.
+pub fn gaps(bars: &[Bar]) -> Vec<Range<SystemTime>> {
+    let last_held = bars.iter().map(|bar| bar.held_until).max();
+    let last = last_held.zip(bars.iter().map(|bar| bar.end).max()).map(|(held, end)| held..end);
+    let between = bars.iter().filter_map(|bar| bar.gap.clone());
+    between.chain(last.filter(|gap| !gap.is_empty())).collect()
+}
+
 pub type Lane<'a> = Vec<&'a Bar<'a>>;
 
 /// The lanes of each role. A term takes the first one that is free when it opens.
@@ -66,7 +74,7 @@ pub fn ticks(span: &Range<SystemTime>) -> Vec<(SystemTime, String)> {
     const HOUR: u64 = 60 * MINUTE;
     const DAY: u64 = 24 * HOUR;
     let units: [(u64, &[u64], Range<usize>); 5] = [
-        (1, &[1, 2, 5, 10, 20, 50, 100, 200, 500], 14..23),
+        (1, &[1, 2, 5, 10, 20, 50, 100, 200, 500], 11..23),
         (SECOND, &[1, 2, 5, 10, 15, 30], 11..19),
         (MINUTE, &[1, 2, 5, 10, 15, 30], 11..16),
         (HOUR, &[1, 2, 3, 6], 11..16),

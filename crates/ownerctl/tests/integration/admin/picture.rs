@@ -62,8 +62,7 @@ async fn the_picture_shows_terms_gaps_and_endings_and_labels_stay_text() {
     let svg = draw(&url, root).await;
     let document = Document::parse(&svg).unwrap();
     let description = text_of(&document, "desc");
-    for part in ["3 terms over 40.0s", "1 expired; 1 closed; 1 other; 1 gap", "gap of 8.0s", label]
-    {
+    for part in ["3 terms in 40.0s", "1 expired; 1 closed; 1 other; 1 gap", "gap of 8.0s", label] {
         assert!(description.contains(part), "{part} in {description}");
     }
     let [x, y] = ["x", "y"].map(|name| [1, 2, 3].map(|token| number(bar(&document, token), name)));
@@ -80,7 +79,7 @@ async fn the_picture_copes_with_none_one_brief_and_many_terms() {
     assert!(draw(&url, "media").await.contains("No term"));
     let _owner = claimed(claimant(&url, Role::Writer, "owner")).await;
     let svg = draw(&url, "media").await;
-    assert!(svg.contains("1 term over") && svg.contains("1 holding"), "{svg}");
+    assert!(svg.contains("1 term in") && svg.contains("1 holding"), "{svg}");
 
     for (root, count, times) in [
         ("instant", 1, "5, 5, 5"),
