@@ -5,6 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use clock::{Clock, Moment, SystemClock};
 use ownership_testkit::{Postgres, Proxy};
+use storage_ownership::Admin;
 use tokio_postgres::Client;
 
 use crate::owner::{Owner, Period, Spec, now};
@@ -142,10 +143,7 @@ impl<'a> Scene<'a> {
             Fault::Restart | Fault::RestartAndOwnerCloses => self.postgres.restart().await?,
             Fault::Crash => self.postgres.crash().await?,
             Fault::EvictedAndOwnerCloses => {
-                let revoke =
-                    "SELECT ownership.revoke_term(nonce, 'evicted', 500) FROM ownership.open_term";
-                client.query_one(revoke, &[]).await?;
-                terminate(&client).await?;
+                Admin::new(&self.postgres.url())?.evict(ROOT, 1).await?;
             }
         }
         Ok(Injected { at, done: now() })

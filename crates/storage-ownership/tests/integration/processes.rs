@@ -13,7 +13,8 @@ use tokio::process::Child;
 use tokio::task::JoinHandle;
 
 use crate::support::{
-    ADVISORY_LOCKS, WINDOW, builder, count, patient, rerun, rerun_url, soon, until_count, waiting,
+    ADVISORY_LOCKS, WINDOW, builder, claimed, count, patient, rerun, rerun_url, soon, until_count,
+    waiting,
 };
 
 /// The monotonic clock is the machine's, so the two processes' times compare.
@@ -21,20 +22,16 @@ fn now() -> Moment {
     SystemClock.now().monotonic
 }
 
-/// The owner's side. It asks on a thread of its own, so that after a pause it may ask before any of
-/// the library's tasks has run. Each time is read before the `true` that it is printed for.
+/// The owner's side. It blocks the runtime's one thread between questions, so that after a pause it
+/// asks before any of the library's tasks has run. Each time is read before its `true`.
 async fn own_until_lost(url: &str) {
-    let ownership = builder(url, Role::Standalone).build().unwrap();
-    ownership.claim().await.unwrap();
-    let available = ownership.availability();
-    let report = move || {
-        while let (before, true) = (now(), available.is_active()) {
-            // Panics, and so ends the process, if the test has gone.
-            println!("\nactive {}", before.nanos);
-            thread::sleep(Duration::from_millis(5));
-        }
-    };
-    tokio::task::spawn_blocking(report).await.unwrap();
+    let ownership = claimed(builder(url, Role::Standalone)).await;
+    while let (before, true) = (now(), ownership.is_active()) {
+        // Panics, and so ends the process, if the test has gone.
+        println!("\nactive {}", before.nanos);
+        tokio::task::yield_now().await;
+        thread::sleep(Duration::from_millis(5));
+    }
 }
 
 struct OwnerProcess {
