@@ -17,7 +17,9 @@ mod schema;
 mod session;
 mod sql;
 
-pub use admin::{Admin, AdminError, Eviction, Standing, StatusRecord, TermRecord};
+pub use admin::{
+    Admin, AdminError, Eviction, Finding, Severity, Standing, StatusRecord, TermRecord,
+};
 pub use authority::PgAuthority;
 pub use connect::{ConnectionStringError, Environment, Target};
 pub use fence::{FenceError, SQLSTATE_INVALID, SQLSTATE_STALE, fence};

@@ -46,7 +46,9 @@ pub use ownership_core::{
     Availability, DatabaseError, DatabaseErrorKind, Guard, HighWaterMarks, LockKey, LossReason,
     NameError, ParseSequencerError, Refusal, Sequencer, Snapshot, State, Timing, TimingError,
 };
-pub use pg_adapter::{Admin, AdminError, Eviction, Standing, StatusRecord, TermRecord};
+pub use pg_adapter::{
+    Admin, AdminError, Eviction, Finding, Severity, Standing, StatusRecord, TermRecord,
+};
 pub use pg_adapter::{ConnectionStringError, FenceError, SQLSTATE_INVALID, SQLSTATE_STALE, fence};
 pub use storage_claim::{
     Busy, ClaimError, CloseError, CloseOptions, Holder, Obstacle, ParseRoleError, PinError,

@@ -1,6 +1,7 @@
 //! The commands that look at roots and operate them, each a thin layer over [`Admin`].
 
 mod advance;
+mod check;
 mod evict;
 mod format;
 mod history;
@@ -19,6 +20,7 @@ pub enum Command {
     Evict(evict::Args),
     Advance(advance::Args),
     Init(init::Args),
+    Check(check::Args),
 }
 
 pub async fn run(command: Command, url: &str) -> Result<(), Failure> {
@@ -28,6 +30,7 @@ pub async fn run(command: Command, url: &str) -> Result<(), Failure> {
         Command::Evict(args) => evict::run(args, &Admin::new(url)?).await,
         Command::Advance(args) => advance::run(args, &Admin::new(url)?).await,
         Command::Init(args) => init::run(args, url).await,
+        Command::Check(args) => check::run(args, &Admin::new(url)?).await,
     }
 }
 

@@ -1,5 +1,6 @@
 //! What an operator does: look at roots, evict, advance, and set up the schema.
 
+mod check;
 mod error;
 mod records;
 
@@ -10,6 +11,7 @@ use ownership_core::{DatabaseError, DatabaseErrorKind, Name};
 use storage_claim::FENCE_GRACE;
 use tokio_postgres::SimpleQueryRow;
 
+pub use self::check::{Finding, Severity};
 pub use self::error::AdminError;
 pub use self::records::{Eviction, Standing, StatusRecord, TermRecord};
 use crate::error::{unreachable, within};

@@ -1,0 +1,5 @@
+-- The advisory lock functions that this role may not call. Everyone may, unless that was revoked.
+SELECT DISTINCT proname FROM pg_proc
+WHERE pronamespace = 'pg_catalog'::regnamespace AND proname ~ '^pg_(try_)?advisory_'
+  AND NOT has_function_privilege(oid, 'EXECUTE')
+ORDER BY 1

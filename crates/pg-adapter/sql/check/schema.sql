@@ -1,0 +1,8 @@
+-- Whether the schema is installed, and whether this role may use it or install it. It is looked up
+-- in the catalog, since naming anything in it takes a privilege.
+SELECT EXISTS (SELECT FROM pg_class WHERE relnamespace = n.oid AND relname = 'installation'),
+       coalesce(has_schema_privilege(n.oid, 'USAGE'), false),
+       coalesce(has_schema_privilege(n.oid, 'USAGE') AND has_schema_privilege(n.oid, 'CREATE'),
+                has_database_privilege(current_database(), 'CREATE')),
+       current_user
+FROM (SELECT) one LEFT JOIN pg_namespace n ON n.nspname = 'ownership'

@@ -1,0 +1,199 @@
+//! The items that take a request of their own.
+
+use std::time::Duration;
+
+use ownership_core::{DatabaseError, DatabaseErrorKind};
+use tokio::time::Instant;
+use tokio_postgres::SimpleQueryRow;
+
+use super::finding::{Judgement, failure, ok, warning};
+use crate::admin::SERVER_PATIENCE;
+use crate::error::unreachable;
+use crate::sql::{self, Columns, statement};
+use crate::{Link, schema};
+
+type Judged = Result<Judgement, DatabaseError>;
+
+const ROUND_TRIPS: usize = 5;
+
+pub(super) struct Inspection<'a> {
+    pub(super) link: &'a Link,
+    pub(super) timeout: Duration,
+}
+
+/// The row of `check/schema.sql`.
+struct Access {
+    installed: bool,
+    may_use: bool,
+    may_install: bool,
+    role: String,
+}
+
+impl Inspection<'_> {
+    pub(super) async fn prepare(&self) -> Result<(), DatabaseError> {
+        let patience = sql::millis(SERVER_PATIENCE);
+        self.query(&statement!("check/settings.sql", timeout_ms = patience)).await.map(drop)
+    }
+
+    pub(super) async fn schema(&self) -> Judged {
+        let access = self.access().await?;
+        if !access.installed {
+            return Ok(match access.may_install {
+                true => ok("not installed; the first claim installs it"),
+                false => failure("not installed", init_grant(&access.role)),
+            });
+        }
+        Ok(match self.bounded(schema::installation(self.link)).await {
+            Ok(_) => ok("installed, and this release can use it"),
+            Err(error) => match error.kind() {
+                DatabaseErrorKind::NotPermitted => {
+                    warning("installed, but this role may not read it", init_grant(&access.role))
+                }
+                DatabaseErrorKind::Unsuitable => failure(error, "upgrade ownerctl and the owners"),
+                _ => return Err(error),
+            },
+        })
+    }
+
+    pub(super) async fn privileges(&self) -> Judged {
+        let Access { installed, may_use, may_install, role } = self.access().await?;
+        let lacks = |what: &str| format!("role \"{role}\" lacks {what}");
+        let functions = self.list(&statement!("check/lock_functions.sql")).await?;
+        if !functions.is_empty() {
+            let detail = lacks(&format!("EXECUTE on {functions}"));
+            return Ok(failure(detail, "have a superuser grant that"));
+        }
+        let missing = match (installed, may_use, may_install) {
+            (false, _, true) => return Ok(ok(format!("role \"{role}\" may install the schema"))),
+            (false, _, false) => "CREATE, to install the schema".into(),
+            (true, false, _) => "USAGE on the schema".into(),
+            (true, true, _) => self.list(&statement!("check/missing_privileges.sql")).await?,
+        };
+        Ok(match missing.is_empty() {
+            true => ok(format!("role \"{role}\" has all that an owner needs")),
+            false => failure(lacks(&missing), init_grant(&role)),
+        })
+    }
+
+    pub(super) async fn termination(&self) -> Judged {
+        let results = self.query(&statement!("check/termination.sql")).await?;
+        let row = sql::row(&results)?;
+        let stuck =
+            |whose| format!("a takeover fails while a fenced transaction of {whose} is open");
+        Ok(match (row.flag(0)?, row.nullable::<String>(1)?) {
+            (false, _) => {
+                warning(stuck("any role".into()), "grant this role EXECUTE on pg_terminate_backend")
+            }
+            (true, Some(roles)) => warning(
+                stuck(roles),
+                "grant this role pg_signal_backend, if another role calls the SQL fence",
+            ),
+            (true, None) => ok("this role can end the fenced transactions of every ordinary role"),
+        })
+    }
+
+    pub(super) async fn round_trip(&self, probe_timeout: Duration) -> Judged {
+        let mut times = [Duration::ZERO; ROUND_TRIPS];
+        for time in &mut times {
+            let sent = Instant::now();
+            self.query("SELECT").await?;
+            *time = sent.elapsed();
+        }
+        times.sort();
+        Ok(judge_round_trip(times[ROUND_TRIPS / 2], probe_timeout))
+    }
+
+    pub(super) async fn durability(&self) -> Judged {
+        let results = self.query("SELECT current_setting('fsync')::boolean").await?;
+        Ok(match sql::row(&results)?.flag(0)? {
+            true => ok("fsync is on"),
+            false => failure("fsync is off, so a power loss can reissue tokens", "set fsync = on"),
+        })
+    }
+
+    pub(super) async fn replication(&self) -> Judged {
+        let results = self.query(&statement!("check/replication.sql")).await?;
+        let row = sql::row(&results)?;
+        let [awaited, ready, connected]: [u32; 3] = [row.value(0)?, row.value(1)?, row.value(2)?];
+        let counts = format!("a commit waits for {awaited} standby(s), and {ready} can answer");
+        Ok(match (awaited, connected) {
+            (0, 0) => ok("no standby is connected"),
+            (0, _) => warning(
+                "asynchronous, so a failover can lose the latest terms and catalog writes",
+                "stop the old primary before a promotion, and consider synchronous_standby_names",
+            ),
+            _ if ready < awaited => failure(
+                format!("every claim would fail: {counts}"),
+                "start the standby, or change synchronous_standby_names",
+            ),
+            _ => ok(format!("synchronous: {counts}")),
+        })
+    }
+
+    pub(super) async fn timeline(&self) -> Judged {
+        Ok(match self.bounded(schema::timeline(self.link)).await? {
+            Some(timeline) => ok(format!("{timeline}; tokens keep growing across a failover")),
+            None => warning(
+                "the server will not tell it, so a failover that loses commits can reissue tokens \
+                 and start a successor beside an unrecorded owner",
+                "grant EXECUTE on pg_walfile_name and pg_current_wal_lsn; or replicate \
+                 synchronously; or treat a failover as a restore, with `ownerctl advance`",
+            ),
+        })
+    }
+
+    async fn access(&self) -> Result<Access, DatabaseError> {
+        let results = self.query(&statement!("check/schema.sql")).await?;
+        let row = sql::row(&results)?;
+        let (installed, may_use, may_install) = (row.flag(0)?, row.flag(1)?, row.flag(2)?);
+        Ok(Access { installed, may_use, may_install, role: row.value(3)? })
+    }
+
+    /// The first column of every row, with commas between.
+    async fn list(&self, sql: &str) -> Result<String, DatabaseError> {
+        let results = self.query(sql).await?;
+        let names = sql::rows(&results).iter().map(|row| row.value::<String>(0));
+        Ok(names.collect::<Result<Vec<_>, _>>()?.join(", "))
+    }
+
+    async fn query(&self, sql: &str) -> Result<Vec<Vec<SimpleQueryRow>>, DatabaseError> {
+        self.bounded(self.link.query(sql)).await
+    }
+
+    async fn bounded<T>(
+        &self,
+        request: impl Future<Output = Result<T, DatabaseError>>,
+    ) -> Result<T, DatabaseError> {
+        let limit = self.timeout;
+        let reply = tokio::time::timeout(limit, request).await;
+        reply.map_err(|_| unreachable(format!("the server did not answer within {limit:?}")))?
+    }
+}
+
+fn init_grant(role: &str) -> String {
+    let plain = role.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+    // Quoted for a shell, since the remedy gets pasted into one.
+    let role = if plain { role.into() } else { format!("'{}'", role.replace('\'', r"'\''")) };
+    format!("have an administrator run `ownerctl init --grant {role}`")
+}
+
+/// A single slow probe ends a term, so the usual one needs a wide margin.
+fn judge_round_trip(median: Duration, probe_timeout: Duration) -> Judgement {
+    let detail = format!("{median:.1?}, against a probe timeout of {probe_timeout:?}");
+    let remedy = "raise the probe timeout and the window, or run nearer to the server";
+    if median >= probe_timeout {
+        failure(detail, remedy)
+    } else if median > probe_timeout / 10 {
+        warning(detail, remedy)
+    } else {
+        ok(detail)
+    }
+}
+
+#[test]
+fn round_trip_warns_above_a_tenth_of_the_probe_timeout_and_fails_at_all_of_it() {
+    use super::Severity::{Failure, Ok, Warning};
+    let judge = |millis| judge_round_trip(Duration::from_millis(millis), Duration::from_secs(2));
+    let severities = [200, 201, 1999, 2000].map(|millis| judge(millis).of("round_trip").severity);
+    assert_eq!(severities, [Ok, Warning, Warning, Failure]);
+}

@@ -1,0 +1,102 @@
+//! Whether ownership would work in a deployment, found out by reading alone.
+
+mod finding;
+mod items;
+
+use std::time::Duration;
+
+use ownership_core::{DatabaseError, DatabaseErrorKind as Kind};
+
+pub use self::finding::{Finding, Severity};
+use self::finding::{Judgement, failure, ok, warning};
+use self::items::Inspection;
+use super::Admin;
+use crate::Server;
+
+impl Admin {
+    /// Says whether owners that connect this way, with this probe timeout, would be safe. It
+    /// installs nothing, writes nothing and takes no advisory lock.
+    ///
+    /// What goes wrong is a finding too. If a claim would be refused while connecting, that is the
+    /// only one. Each request may take up to [`timeout`](Self::timeout).
+    ///
+    /// ```no_run
+    /// # use pg_adapter::{Admin, Severity};
+    /// # async fn example(admin: Admin) {
+    /// for finding in admin.check(std::time::Duration::from_secs(2)).await {
+    ///     if finding.severity > Severity::Ok {
+    ///         eprintln!("{}: {}", finding.item, finding.detail);
+    ///     }
+    /// }
+    /// # }
+    /// ```
+    pub async fn check(&self, probe_timeout: Duration) -> Vec<Finding> {
+        let link = match self.target.connect().await {
+            Ok(link) => link,
+            Err(error) => return vec![self.refusal(error).await],
+        };
+        let look = Inspection { link: &link, timeout: self.timeout };
+        if let Err(error) = look.prepare().await {
+            return vec![self.refusal(error).await];
+        }
+        let mut findings = connection(link.server());
+        // Returns whether the server still answers.
+        let mut note = |item, judged: Result<Judgement, DatabaseError>| {
+            let (broken, judgement) = match judged {
+                Ok(judgement) => (false, judgement),
+                Err(error) if error.is_transient() => (true, failure(error, REACH)),
+                Err(error) if matches!(item, "schema" | "privileges") => {
+                    (false, failure(error, "mend that, since a claim would fail the same way"))
+                }
+                Err(error) => (false, warning(error, "mend that, or check this item by hand")),
+            };
+            findings.push(judgement.of(item));
+            !broken
+        };
+        let _ = note("schema", look.schema().await)
+            && note("privileges", look.privileges().await)
+            && note("termination", look.termination().await)
+            && note("round_trip", look.round_trip(probe_timeout).await)
+            && note("durability", look.durability().await)
+            && note("replication", look.replication().await)
+            && note("timeline", look.timeline().await);
+        findings
+    }
+
+    async fn refusal(&self, error: DatabaseError) -> Finding {
+        match error.kind() {
+            Kind::Standby => {
+                failure(error, "connect to the primary, or list every host").of("primary")
+            }
+            // Only an old server is unsuitable for plain queries too.
+            Kind::Unsuitable => match self.target.connect_client().await {
+                Err(again) if again.kind() == Kind::Unsuitable => {
+                    failure(error, "upgrade to PostgreSQL 14 or later").of("version")
+                }
+                _ => failure(error, "give owners a direct URL or a session pool").of("pooler"),
+            },
+            _ => failure(error, REACH).of("connection"),
+        }
+    }
+}
+
+const REACH: &str = "check the server, the network and the connection string";
+
+/// What connecting has found out already.
+fn connection(server: &Server) -> Vec<Finding> {
+    let verify = "use sslmode=verify-full, unless you trust the network";
+    let tls = match (server.tls, server.certificate_verified) {
+        (true, true) => ok("encrypted, and the server's certificate is verified"),
+        (true, false) => warning("encrypted, but the server's certificate is not verified", verify),
+        (false, _) if server.host.starts_with('/') => ok("not needed on a unix socket"),
+        (false, _) => warning("not encrypted", verify),
+    };
+    let (major, minor) = (server.version / 1_00_00, server.version % 1_00_00);
+    vec![
+        ok(&server.host).of("connection"),
+        ok(format!("PostgreSQL {major}.{minor}")).of("version"),
+        ok("the server is a primary").of("primary"),
+        ok(if server.session_pooler { "in session mode" } else { "none" }).of("pooler"),
+        tls.of("tls"),
+    ]
+}
