@@ -3,6 +3,7 @@
 mod admin;
 mod closing;
 mod conflicts;
+mod deployment;
 mod events;
 mod faults;
 mod processes;

@@ -1,0 +1,86 @@
+//! A primary whose synchronous standby is down, so that no durable commit returns.
+
+use ownership_testkit::{Postgres, eventually};
+use storage_ownership::{ClaimError, CloseError, CloseOptions, DatabaseErrorKind, Role};
+
+use super::{assert_keeps_probing, assert_refused, hourly, own, whole_term};
+use crate::support::{advisory_locks, builder, count, soon, terminate_session, until_count};
+
+const STUCK: &str = "pg_stat_activity WHERE wait_event = 'SyncRep'";
+
+async fn pair() -> (Postgres, Postgres) {
+    let primary = Postgres::builder()
+        .setting("synchronous_standby_names", Postgres::REPLICA_NAME)
+        // Would hide the warning that is the only sign of a cancelled commit.
+        .setting("client_min_messages", "error");
+    let primary = primary.start().await.unwrap();
+    let standby = primary.replica().await.unwrap();
+    (primary, standby)
+}
+
+#[tokio::test]
+async fn claim_fails_and_holds_nothing_while_a_running_owner_keeps_its_term() {
+    let (primary, standby) = pair().await;
+    let client = primary.connect().await.unwrap();
+    let (owner, _) = own(&builder(&primary.url(), Role::Writer)).await;
+    let held = advisory_locks(&client).await;
+    standby.stop().await.unwrap();
+
+    let worker = builder(&primary.url(), Role::Worker).build().unwrap();
+    let error = soon(worker.claim()).await.unwrap_err();
+    assert!(matches!(error, ClaimError::TooSlow { .. }), "{error}");
+    assert!(error.to_string().contains("synchronous standby"), "{error}");
+    assert_eq!(worker.availability().snapshot().token, None);
+    assert_eq!(advisory_locks(&client).await, held);
+    assert_eq!(count(&client, STUCK).await, 0);
+    assert_eq!(count(&client, "ownership.open_term WHERE token <> 1").await, 0);
+
+    assert_keeps_probing(&owner, &client).await;
+    soon(owner.close()).await.unwrap();
+    standby.start_again().await.unwrap();
+    until_count(&client, "pg_stat_replication WHERE sync_state = 'sync'", 1).await;
+    assert_eq!(worker.claim().await.unwrap().token(), 3);
+}
+
+#[tokio::test]
+async fn token_whose_commit_was_cancelled_is_never_used() {
+    let (primary, standby) = pair().await;
+    let client = primary.connect().await.unwrap();
+    standby.stop().await.unwrap();
+    let patient = builder(&primary.url(), Role::Writer).timing(hourly());
+    let claimant = patient.build().unwrap();
+
+    let cancel = async {
+        until_count(&client, STUCK, 1).await;
+        client.batch_execute(&format!("SELECT pg_cancel_backend(pid) FROM {STUCK}")).await.unwrap();
+    };
+    let (outcome, ()) = tokio::join!(claimant.claim(), cancel);
+    assert_refused(outcome, DatabaseErrorKind::Failed, "synchronous standby");
+    assert_eq!(claimant.availability().snapshot().token, None);
+    assert_eq!(advisory_locks(&client).await, 0);
+    assert_eq!(count(&client, "ownership.closed_term WHERE ending = 'abandoned'").await, 1);
+
+    standby.start_again().await.unwrap();
+    assert_eq!(whole_term(&patient).await.token(), 2);
+}
+
+#[tokio::test]
+async fn durable_close_ends_in_an_error_and_holds_nothing() {
+    let (primary, standby) = pair().await;
+    let client = primary.connect().await.unwrap();
+    let job = |role| builder(&primary.url(), role).job("nightly");
+    let (sound, _) = own(&job(Role::Writer)).await;
+    let (lost, term) = own(&job(Role::Worker)).await;
+    standby.stop().await.unwrap();
+    terminate_session(&client, term.token()).await;
+    eventually("the loss", || async { !lost.is_active() }).await;
+
+    let success = || CloseOptions::new().exit_status(0);
+    let closes = async { tokio::join!(sound.close_with(success()), lost.close_with(success())) };
+    let (sound, lost) = soon(closes).await;
+    for outcome in [sound, lost] {
+        assert!(matches!(outcome, Err(CloseError::Database { .. })), "{outcome:?}");
+    }
+    until_count(&client, "ownership.advisory_lock", 0).await;
+    assert_eq!(count(&client, STUCK).await, 0);
+}
