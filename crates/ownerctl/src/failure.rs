@@ -2,7 +2,6 @@
 
 use std::fmt::Display;
 use std::io::{self, Write};
-use std::process::ExitCode;
 
 use clap::error::ErrorKind;
 use storage_ownership::{BuildError, ClaimError, ConnectionStringError, DatabaseError, NameError};
@@ -49,10 +48,10 @@ impl Failure {
         Self { remedy: Some(remedy.to_string()), ..self }
     }
 
-    /// Prints the lines.
-    pub fn report(self) -> ExitCode {
+    /// Prints the lines, and gives the status.
+    pub fn report(self) -> u8 {
         self.cause.into_iter().chain(self.remedy).for_each(output::say);
-        self.status.into()
+        self.status
     }
 
     fn database(cause: impl Display, error: &DatabaseError) -> Self {

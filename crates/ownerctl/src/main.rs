@@ -7,11 +7,10 @@
 mod admin;
 mod completions;
 mod diagnose;
-#[allow(dead_code)]
 mod duration;
-#[allow(dead_code)]
 mod failure;
 mod output;
+mod run;
 
 use std::process::ExitCode;
 
@@ -39,6 +38,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    Run(run::Args),
     #[command(flatten)]
     Admin(admin::Command),
     Diagnose(diagnose::Args),
@@ -47,6 +47,7 @@ enum Command {
 
 async fn dispatch(command: Command, url: &str) -> Result<(), Failure> {
     match command {
+        Command::Run(args) => run::run(&args, url).await,
         Command::Admin(command) => admin::run(command, url).await,
         Command::Diagnose(args) => diagnose::run(&args),
         Command::Completions(args) => completions::run(&args),
@@ -56,7 +57,7 @@ async fn dispatch(command: Command, url: &str) -> Result<(), Failure> {
 fn main() -> ExitCode {
     match try_main() {
         Ok(()) => ExitCode::SUCCESS,
-        Err(failure) => failure.report(),
+        Err(failure) => failure.report().into(),
     }
 }
 

@@ -4,5 +4,6 @@ mod admin;
 mod check;
 mod common;
 mod diagnose;
-#[allow(dead_code)]
+#[cfg(target_os = "linux")]
+mod run;
 mod support;

@@ -1,0 +1,99 @@
+//! The process that becomes the program.
+//!
+//! It is forked before the claim and waits for its term. So it never has the session's socket, and
+//! the watchdog knows its group before any of the program runs.
+
+use std::ffi::{OsStr, OsString};
+use std::io::{self, BufRead, BufReader, Write};
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use rustix::fs::{Access, access};
+use rustix::process::setpgid;
+use storage_ownership::Term;
+
+use super::group::Group;
+use super::sys::{self, Forked};
+use crate::failure::{FAILED, Failure};
+
+const NOT_EXECUTABLE: u8 = 126;
+const NOT_FOUND: u8 = 127;
+
+/// If this is dropped unopened, the process exits.
+#[derive(Debug)]
+pub struct Gate(UnixStream);
+
+impl Gate {
+    /// The process leads the new group.
+    pub fn fork(root: &str, program: &OsStr, arguments: &[OsString]) -> io::Result<(Self, Group)> {
+        let (ours, theirs) = UnixStream::pair()?;
+        match sys::fork()? {
+            Forked::Parent(pid) => {
+                setpgid(Some(pid), Some(pid))?;
+                Ok((Self(ours), Group(pid)))
+            }
+            Forked::Child(child) => child.run(|| {
+                drop(ours);
+                let Some((token, sequencer)) = read_term(theirs) else { return FAILED };
+                let error = Command::new(program)
+                    .args(arguments)
+                    .env("OWNERSHIP_ROOT", root)
+                    .env("OWNERSHIP_TOKEN", token)
+                    .env("OWNERSHIP_SEQUENCER", sequencer)
+                    .exec();
+                cannot_run(program, &error).report()
+            }),
+        }
+    }
+
+    /// Starts the program.
+    pub fn open(mut self, term: &Term) {
+        // If the process has died, its exit status will tell.
+        drop(self.0.write_all(format!("{} {}\n", term.token(), term.sequencer()).as_bytes()));
+    }
+}
+
+fn read_term(socket: UnixStream) -> Option<(String, String)> {
+    let mut line = String::new();
+    BufReader::new(socket).read_line(&mut line).ok()?;
+    let (token, sequencer) = line.strip_suffix('\n')?.split_once(' ')?;
+    Some((token.into(), sequencer.into()))
+}
+
+/// Fails if starting `program` is bound to, so that nobody waits for a root to learn of a typo.
+pub fn check(program: &OsStr) -> Result<(), Failure> {
+    let candidates: Vec<PathBuf> = match std::env::var_os("PATH") {
+        _ if program.is_empty() => vec![],
+        _ if program.as_encoded_bytes().contains(&b'/') => vec![program.into()],
+        Some(path) => std::env::split_paths(&path).map(|folder| folder.join(program)).collect(),
+        // Only the C library knows its default.
+        None => return Ok(()),
+    };
+    if candidates.iter().any(|path| path.is_file() && access(path, Access::EXEC_OK).is_ok()) {
+        return Ok(());
+    }
+    let exists = candidates.iter().any(|path| path.exists());
+    let kind = if exists { io::ErrorKind::PermissionDenied } else { io::ErrorKind::NotFound };
+    Err(cannot_run(program, &kind.into()))
+}
+
+fn cannot_run(program: &OsStr, error: &io::Error) -> Failure {
+    let name = program.to_string_lossy();
+    let failure = |status, why: &str| Failure::new(status, format!("cannot run \"{name}\": {why}"));
+    match error.kind() {
+        io::ErrorKind::NotFound => failure(NOT_FOUND, "not found").remedy(
+            match (Path::new(program).exists(), name.contains('/')) {
+                (true, true) => "check the interpreter on its #! line, and that line's ending",
+                (true, false) => "to run it from this folder, put ./ before its name",
+                _ if name.contains(' ') => "no shell is involved; for one, use -- sh -c '...'",
+                _ => "check its name and PATH",
+            },
+        ),
+        io::ErrorKind::PermissionDenied => {
+            failure(NOT_EXECUTABLE, "permission denied").remedy("it must be an executable file")
+        }
+        _ => failure(NOT_EXECUTABLE, &error.to_string()),
+    }
+}

@@ -1,0 +1,61 @@
+//! Tells of a wait for the root.
+
+use std::convert::Infallible;
+use std::io::{self, Write};
+use std::time::Duration;
+
+use rustix::termios::tcgetpgrp;
+use storage_ownership::StorageOwnership;
+
+use super::schedule::now;
+use super::sys;
+use crate::{duration, output};
+
+const REFRESH: Duration = Duration::from_millis(500);
+const LONG_WAIT: Duration = Duration::from_secs(5);
+
+/// On a terminal, keeps one line up to date and erases it when dropped. Elsewhere, speaks once.
+pub async fn show(ownership: &StorageOwnership, root: &str) -> Infallible {
+    let began = now();
+    let mut line = StatusLine { drawn: false };
+    let mut spoken = false;
+    loop {
+        tokio::time::sleep(REFRESH).await;
+        let waited = now().since(began);
+        let obstacle = ownership.waiting_for();
+        let why = obstacle.map_or("the database has not answered yet".into(), |it| it.to_string());
+        let message = format!("waiting {} for root \"{root}\": {why}", duration::show(waited));
+        if is_watched() {
+            line.draw(&output::line(message));
+        } else if waited >= LONG_WAIT && !spoken {
+            output::say(message);
+            spoken = true;
+        }
+    }
+}
+
+/// Whether stderr is a terminal that can redraw a line, and we are in its foreground.
+fn is_watched() -> bool {
+    tcgetpgrp(io::stderr()).is_ok_and(|group| Some(group) == sys::group_of(0))
+        && std::env::var_os("TERM").is_none_or(|name| name != "dumb")
+}
+
+struct StatusLine {
+    drawn: bool,
+}
+
+impl StatusLine {
+    fn draw(&mut self, text: &str) {
+        // With wrapping off, since only the last row of a wrapped line would be erased.
+        drop(io::stderr().write_all(format!("\r\x1b[K\x1b[?7l{text}\x1b[?7h").as_bytes()));
+        self.drawn = true;
+    }
+}
+
+impl Drop for StatusLine {
+    fn drop(&mut self) {
+        if self.drawn && is_watched() {
+            self.draw("");
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! The system calls that have no safe wrapper. All of ownerctl's `unsafe` is here.
+
+#![allow(unsafe_code)]
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::{io, mem, ptr};
+
+use rustix::process::{Pid, Signal};
+
+/// One side of a fork.
+pub enum Forked {
+    Parent(Pid),
+    Child(Child),
+}
+
+/// The child's side, which must never go back to its caller's work.
+pub struct Child(());
+
+impl Child {
+    /// Exits with the status that `work` gives.
+    pub fn run(self, work: impl FnOnce() -> u8) -> ! {
+        let status = catch_unwind(AssertUnwindSafe(work)).unwrap_or(crate::failure::FAILED);
+        // SAFETY: `_exit` has no precondition.
+        unsafe { libc::_exit(status.into()) }
+    }
+}
+
+/// Only for a process that has started no thread.
+pub fn fork() -> io::Result<Forked> {
+    // SAFETY: with one thread, the child inherits no lock that is held. `run` forks before it first
+    // yields to its runtime, which starts threads only on demand, and the children start none.
+    match unsafe { libc::fork() } {
+        -1 => Err(io::Error::last_os_error()),
+        pid => Ok(Pid::from_raw(pid).map_or(Forked::Child(Child(())), Forked::Parent)),
+    }
+}
+
+/// The group of process `pid`, or of this one for 0. Unlike rustix's, this allows for kernel
+/// threads and for groups outside our pid namespace, whose id reads as 0.
+pub fn group_of(pid: i32) -> Option<Pid> {
+    // SAFETY: takes and returns plain numbers.
+    Pid::from_raw(unsafe { libc::getpgid(pid) }.max(0))
+}
+
+pub fn is_ignored(signal: Signal) -> bool {
+    // SAFETY: all zeroes is a valid `sigaction`, and with no new action the call only fills it in.
+    unsafe {
+        let mut action: libc::sigaction = mem::zeroed();
+        libc::sigaction(signal.as_raw(), ptr::null(), &mut action);
+        action.sa_sigaction == libc::SIG_IGN
+    }
+}
+
+/// Undoes the mask and the ignoring that this process inherited, but for `nohup`'s. PIPE stays
+/// ignored as Rust set it, and `Command::exec` restores it.
+pub fn reset_signals() {
+    const LAST_REAL_TIME: i32 = 64;
+    for number in (1..=LAST_REAL_TIME).filter(|n| ![libc::SIGHUP, libc::SIGPIPE].contains(n)) {
+        // SAFETY: installs no handler. A number that is no signal here is refused.
+        unsafe { libc::signal(number, libc::SIG_DFL) };
+    }
+    mask(libc::SIG_UNBLOCK, None);
+}
+
+/// Blocks one signal in this thread, or with `None` all that can be blocked.
+pub fn block(signal: Option<Signal>) {
+    mask(libc::SIG_BLOCK, signal);
+}
+
+pub fn unblock(signal: Signal) {
+    mask(libc::SIG_UNBLOCK, Some(signal));
+}
+
+fn mask(how: i32, signal: Option<Signal>) {
+    // SAFETY: the set is plain data, initialised before it is used, and outlives the calls.
+    unsafe {
+        let mut set: libc::sigset_t = mem::zeroed();
+        match signal {
+            Some(signal) => {
+                libc::sigemptyset(&mut set);
+                libc::sigaddset(&mut set, signal.as_raw())
+            }
+            None => libc::sigfillset(&mut set),
+        };
+        libc::pthread_sigmask(how, &set, ptr::null_mut());
+    }
+}
+
+/// Some child that has exited, which is left unreaped. rustix does not tell which child it saw.
+pub fn exited_child() -> Option<Pid> {
+    let options = libc::WEXITED | libc::WNOHANG | libc::WNOWAIT;
+    // SAFETY: all zeroes is a valid `siginfo_t`. The call fills in the pid or leaves it zero.
+    Pid::from_raw(unsafe {
+        let mut info: libc::siginfo_t = mem::zeroed();
+        libc::waitid(libc::P_ALL, 0, &mut info, options);
+        info.si_pid()
+    })
+}

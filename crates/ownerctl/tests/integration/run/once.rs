@@ -1,0 +1,45 @@
+//! `--once`.
+
+use super::*;
+
+#[tokio::test]
+async fn a_job_runs_until_it_has_succeeded_and_the_record_survives_a_crash() {
+    let postgres = Postgres::builder().setting("wal_writer_delay", "10s").start().await.unwrap();
+    let url = postgres.url();
+    assert_eq!(run_script(&url, &["--once=monday"], "exit 1").await.code, Some(1));
+    assert_eq!(run_script(&url, &["--once=monday"], "echo ran").await.success(), "ran\n");
+    postgres.crash().await.unwrap();
+    assert_eq!(run_script(&url, &["--once=monday"], "echo ran").await.success(), "");
+    assert_eq!(run_script(&url, &["--once=tuesday"], "echo ran").await.success(), "ran\n");
+}
+
+#[tokio::test]
+async fn a_job_that_succeeds_during_the_wait_is_skipped_without_a_status() {
+    let postgres = Postgres::start().await.unwrap();
+    let (first, _) = Run::started(&postgres.url(), &["--once=monday"], HOLD).await;
+    let second = Run::waiting(&postgres, &["--once=monday"], "echo ran").await;
+    first.finish().await.success();
+    assert_eq!(second.finish().await.success(), "");
+    assert_eq!(endings(&postgres).await, ["closed 0", "closed"]);
+}
+
+#[tokio::test]
+async fn a_job_that_is_done_does_not_wait_for_the_root() {
+    let postgres = Postgres::start().await.unwrap();
+    let url = postgres.url();
+    run_script(&url, &["--once=monday"], "true").await.success();
+    let (holder, _) = Run::started(&url, &[], HOLD).await;
+    assert_eq!(run_script(&url, &["--once=monday", "--no-wait"], "echo ran").await.success(), "");
+    holder.finish().await.success();
+}
+
+#[tokio::test]
+async fn a_job_that_lost_the_root_has_not_succeeded_whatever_it_returned() {
+    let postgres = Postgres::start().await.unwrap();
+    let url = postgres.url();
+    let polite = "trap 'exit 0' TERM; echo $$; sleep 100 & wait";
+    let (first, _) = Run::started(&url, &["--once=monday"], polite).await;
+    terminate_session(&postgres).await;
+    first.finish().await.failure(76, "lost root");
+    assert_eq!(run_script(&url, &["--once=monday"], "echo ran").await.stdout, "ran\n");
+}
