@@ -5,6 +5,7 @@ use tokio_postgres::Transaction;
 use tokio_postgres::types::Type;
 
 use crate::error::from_driver;
+use crate::sql;
 
 /// The SQLSTATE that `ownership.fence` raises for a term that has ended.
 pub const SQLSTATE_STALE: &str = "OW001";
@@ -17,8 +18,8 @@ pub const SQLSTATE_INVALID: &str = "OW002";
 /// successor starts until the transaction has ended or been terminated.
 ///
 /// It works on any connection to the same database, pooled or not, at any isolation level. Call it
-/// before any savepoint that may be rolled back, because that drops the fence. It waits as long as
-/// the connection's own timeouts let any statement wait.
+/// first: rolling back to an earlier savepoint drops the fence. It waits only while the term is
+/// being ended, for about half a second at most.
 ///
 /// ```no_run
 /// # use pg_adapter::fence;
@@ -33,7 +34,8 @@ pub const SQLSTATE_INVALID: &str = "OW002";
 ///
 /// # Errors
 ///
-/// Any error aborts the transaction.
+/// [`FenceError::Stale`] once the term has ended, [`FenceError::Invalid`] for a sequencer that may
+/// not write here, and [`FenceError::Database`] for the rest. Each aborts the transaction.
 pub async fn fence(transaction: &Transaction<'_>, sequencer: &Sequencer) -> Result<(), FenceError> {
     let call = "SELECT ownership.fence($1)";
     let Err(error) = transaction.query_typed(call, &[(&sequencer.as_str(), Type::TEXT)]).await
@@ -68,4 +70,16 @@ pub enum FenceError {
     /// The call itself failed. The term may still be open.
     #[error("the fence could not be checked: {0}")]
     Database(DatabaseError),
+}
+
+impl FenceError {
+    /// The SQLSTATE, if the server sent one. A loop that retries serialization failures (`40001`)
+    /// should retry them here too.
+    pub fn sqlstate(&self) -> Option<&str> {
+        match self {
+            Self::Stale { .. } => Some(SQLSTATE_STALE),
+            Self::Invalid { .. } => Some(SQLSTATE_INVALID),
+            Self::Database(error) => sql::state(error),
+        }
+    }
 }
