@@ -6,6 +6,7 @@ mod conflicts;
 mod deployment;
 mod events;
 mod faults;
+mod fencing;
 mod processes;
 mod records;
 mod support;
