@@ -6,7 +6,7 @@ use ownership_testkit::Postgres;
 use storage_ownership::{FenceError, Obstacle, Role, fence};
 use tokio::task::JoinSet;
 
-use super::{Waiter, assert_keeps_probing, own, timing, whole_term};
+use super::{Waiter, assert_keeps_probing, hourly, own, timing, whole_term};
 use crate::support::{advisory_locks, builder, count, terminate_session, until_count};
 
 /// Each timeout is shorter than something in [`live_under`]: the 0.5 s that a successor gives a
@@ -58,6 +58,19 @@ async fn live_under(postgres: Arc<Postgres>, name: String, settings: Vec<&str>) 
     successor.instance.close().await.unwrap();
     assert_eq!(count(&client, "ownership.open_term").await, 0, "{settings:?}");
     until_count(&client, "ownership.advisory_lock", 0).await;
+
+    // A claim that meets another's change of the root's row must wait for it, and then see it.
+    let rival = client.transaction().await.unwrap();
+    rival.batch_execute("UPDATE ownership.root SET drawn = 10").await.unwrap();
+    let commit = async {
+        let blocked =
+            format!("pg_stat_activity WHERE datname = '{name}' AND wait_event = 'transactionid'");
+        until_count(&superuser, &blocked, 1).await;
+        rival.commit().await.unwrap();
+    };
+    let writer = writer.timing(hourly());
+    assert_eq!(tokio::join!(whole_term(&writer), commit).0.token(), 11, "{settings:?}");
+
     client.batch_execute("SET search_path = public, pg_catalog").await.unwrap();
     let refusal = fence(&client.transaction().await.unwrap(), old.sequencer()).await;
     assert!(matches!(refusal, Err(FenceError::Stale { .. })), "{settings:?}: {refusal:?}");

@@ -1,6 +1,6 @@
 //! A primary whose synchronous standby is down, so that no durable commit returns.
 
-use ownership_testkit::{Postgres, eventually};
+use ownership_testkit::{PgBouncer, PoolMode, Postgres, eventually};
 use storage_ownership::{ClaimError, CloseError, CloseOptions, DatabaseErrorKind, Role};
 
 use super::{assert_keeps_probing, assert_refused, hourly, own, whole_term};
@@ -40,6 +40,20 @@ async fn claim_fails_and_holds_nothing_while_a_running_owner_keeps_its_term() {
     standby.start_again().await.unwrap();
     until_count(&client, "pg_stat_replication WHERE sync_state = 'sync'", 1).await;
     assert_eq!(worker.claim().await.unwrap().token(), 3);
+}
+
+#[tokio::test]
+async fn failed_claim_is_cancelled_through_a_session_pooler_too() {
+    let (primary, standby) = pair().await;
+    let pooler = PgBouncer::start(&primary, PoolMode::Session).await.unwrap();
+    standby.stop().await.unwrap();
+
+    let claimant = builder(&pooler.url(), Role::Writer).build().unwrap();
+    let error = soon(claimant.claim()).await.unwrap_err();
+    assert!(matches!(error, ClaimError::TooSlow { .. }), "{error}");
+    let client = primary.connect().await.unwrap();
+    until_count(&client, "ownership.advisory_lock", 0).await;
+    assert_eq!(count(&client, STUCK).await, 0);
 }
 
 #[tokio::test]
