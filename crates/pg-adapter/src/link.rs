@@ -8,6 +8,7 @@ use std::fmt;
 use std::future::poll_fn;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
 use ownership_core::{DatabaseError, DatabaseErrorKind};
 use tokio::sync::watch;
@@ -151,15 +152,25 @@ impl Link {
     /// Like [`query`](Self::query), for a message whose commit must be durable.
     ///
     /// With a synchronous standby down, such a commit keeps its locks for good, even after the
-    /// socket is closed. So dropping this future does cancel it. A cancelled wait is reported as a
-    /// success with a warning, which is an error here.
+    /// socket is closed. So it is cancelled after `patience`, or when this future is dropped. The
+    /// server reports a cancelled wait as a success with a warning, which is an error here.
     pub(crate) async fn commit(
         &self,
         sql: &str,
+        patience: Duration,
     ) -> Result<Vec<Vec<SimpleQueryRow>>, DatabaseError> {
+        let cancel_if_stuck = async {
+            tokio::time::sleep(patience).await;
+            drop(self.cancel().await);
+            std::future::pending().await
+        };
         let warnings = self.warnings();
         let mut unanswered = CancelOnDrop(Some(self));
-        let results = self.query(sql).await;
+        let results = tokio::select! {
+            biased;
+            results = self.query(sql) => results,
+            never = cancel_if_stuck => never,
+        };
         unanswered.0 = None;
         if results.is_ok() && self.warnings() != warnings {
             let message =

@@ -225,7 +225,8 @@ impl ClaimSession for PgSession {
             pid = std::process::id(),
             job = text(claimant.job.as_ref().map(Name::as_str)),
         );
-        let results = self.counted(self.link.commit(&open)).await?;
+        // The claim itself gives up on a slow reply, and then cancels it.
+        let results = self.counted(self.link.commit(&open, Duration::MAX)).await?;
         let Some(row) = sql::rows(&results).first() else {
             // A new session finds out which, if it lasts.
             let message = "the session's locks or the ownership schema changed during the claim";
@@ -299,7 +300,7 @@ pub(crate) async fn close_own_term(
     );
     let request = format!("{close};\n{then}");
     let results = match durable {
-        true => link.commit(&request).await?,
+        true => link.commit(&request, FENCE_GRACE + claimant.timing.probe_timeout() / 2).await?,
         false => link.query(&request).await?,
     };
     sql::row(results.get(..2).unwrap_or_default())?.flag(0)

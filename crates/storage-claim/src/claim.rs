@@ -80,7 +80,7 @@ impl<'a> Claim<'a> {
             missing = &missing[progress.taken.min(missing.len())..];
             let Some(awaited) = missing.first() else { return Ok(()) };
 
-            let slice = slices.next(awaited.lock, self.terms(), now);
+            let slice = slices.next(awaited, self.terms(), now);
             wait = slice.min(deadline.since(now));
             if wait.is_zero() {
                 last_tries += 1;

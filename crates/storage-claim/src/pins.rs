@@ -108,7 +108,7 @@ impl Drop for PinGuard {
     }
 }
 
-/// Why an id was not pinned or taken. None of these ends ownership.
+/// Why an id was not pinned or taken. None of these ends ownership in itself.
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum PinError {
@@ -158,7 +158,8 @@ pub enum PinError {
     /// The id is not a valid name.
     #[error(transparent)]
     Name(#[from] NameError),
-    /// The server refused the lock, as when its lock table is full.
+    /// The server refused the lock, as when its lock table is full. While it stays full, probes
+    /// fail too.
     #[error("cannot pin content of root \"{root}\": {error}")]
     #[non_exhaustive]
     Database {

@@ -146,7 +146,7 @@ impl Plan {
             if let Some(other) = barriers.iter().find(|other| other.lock.key == key) {
                 return Err(Problem::SameKey(other.name.clone(), name).into());
             }
-            barriers.push(Barrier { name, lock: Lock { key, mode: *mode } });
+            barriers.push(Barrier { name, lock: Lock { key, mode: *mode }, raw: raw.is_some() });
         }
         barriers.sort_by_key(|barrier| {
             let rank = BUILT_IN.iter().position(|name| *name == barrier.name.as_str());
@@ -220,6 +220,8 @@ pub struct Barrier {
     pub name: Name,
     /// Its lock.
     pub lock: Lock,
+    /// Whether code without a term may take the same key by hand.
+    pub raw: bool,
 }
 
 #[cfg(test)]

@@ -10,7 +10,7 @@ use std::time::Duration;
 use clock::Moment;
 use ownership_core::{RandomId, Timing};
 
-use crate::{Lock, Mode, OpenTerm};
+use crate::{Barrier, Lock, Mode, OpenTerm};
 
 const SHORT: Duration = Duration::from_millis(250);
 const LONGEST: Duration = Duration::from_secs(2);
@@ -37,10 +37,11 @@ impl Slices {
     /// The length of the next slice, given the conflicting terms as they were just read.
     pub(crate) fn next<'a>(
         &mut self,
-        awaited: Lock,
+        barrier: &Barrier,
         terms: impl Iterator<Item = &'a OpenTerm>,
         now: Moment,
     ) -> Duration {
+        let awaited = barrier.lock;
         let holders: Vec<_> = terms.filter(|term| term.blocks(awaited)).collect();
         let exclusive = Lock { mode: Mode::Exclusive, ..awaited };
         if awaited.mode == Mode::Shared || holders.iter().any(|t| t.locks.contains(&exclusive)) {
@@ -49,9 +50,10 @@ impl Slices {
         }
 
         let sharers: BTreeSet<_> = holders.iter().map(|term| term.nonce).collect();
-        // Holders without a term cannot be told apart, and leave no beat to be late for.
-        let overtaken = (self.sharers.as_ref())
-            .is_some_and(|before| sharers.is_empty() || !sharers.is_subset(before));
+        // Those who share a raw key by hand cannot be told apart, so assume that they overtake.
+        let by_hand = barrier.raw && sharers.is_empty();
+        let overtaken =
+            (self.sharers.as_ref()).is_some_and(|before| by_hand || !sharers.is_subset(before));
         self.sharers = Some(sharers);
         if overtaken {
             self.overtaken_at = now;

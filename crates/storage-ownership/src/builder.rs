@@ -90,7 +90,8 @@ impl Builder {
     /// Sets how many distinct content ids may be pinned at once. The default is 1,000.
     ///
     /// Each takes a slot in the server's lock table. By default that holds about 13,000 for all
-    /// sessions together, and when it is full, other sessions fail too.
+    /// sessions together. While it is full, other sessions and every owner's probes fail, so keep
+    /// the sum of all processes' limits well below that.
     pub fn pin_limit(self, pin_limit: usize) -> Self {
         Self { pin_limit, ..self }
     }
