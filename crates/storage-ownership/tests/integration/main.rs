@@ -7,6 +7,7 @@ mod deployment;
 mod events;
 mod faults;
 mod fencing;
+mod pins;
 mod processes;
 mod records;
 mod support;
