@@ -112,11 +112,15 @@ impl From<clap::Error> for Failure {
         }
         let text = output::without_passwords(error.to_string());
         let one_line = |text: &str| text.split_whitespace().collect::<Vec<_>>().join(" ");
-        let mut paragraphs = text.trim_start_matches("error: ").split("\n\n").map(one_line);
+        // What follows `--` is the program, so clap's advice to put a stray option there is wrong.
+        let lines: Vec<_> = text.lines().filter(|line| !line.contains("tip: to pass")).collect();
+        let text = lines.join("\n");
+        let paragraphs = text.trim_start_matches("error: ").split("\n\n").map(one_line);
+        let mut paragraphs = paragraphs.filter(|paragraph| !paragraph.is_empty());
         let failure = Self::new(USAGE, paragraphs.next().unwrap_or_default());
         match paragraphs.next() {
-            Some(tip) if !tip.is_empty() => failure.remedy(tip),
-            _ => failure,
+            Some(tip) => failure.remedy(tip),
+            None => failure,
         }
     }
 }

@@ -61,9 +61,10 @@ async fn the_url_comes_from_the_option_then_database_url_then_the_pg_variables()
 
 #[tokio::test]
 async fn bad_usage_is_refused_before_connecting() {
-    let cases: [(&[&str], &str); 7] = [
+    let cases: [(&[&str], &str); 8] = [
         (&["--grace=4s"], "the grace (4s) must be below"),
         (&["--interval=6"], "must be longer than the interval"),
+        (&["--wiat=1"], "exists: '--wait'\n"),
         (&["--wait=soon"], "such as 500ms"),
         (&["--wait=1", "--no-wait"], "cannot be used with"),
         (&["--role=owner"], "standalone, writer, worker, reader"),
