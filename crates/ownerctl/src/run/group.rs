@@ -94,3 +94,18 @@ impl Ending {
         now().since(self.began + self.grace)
     }
 }
+
+#[test]
+fn kill_comes_at_the_limit_whatever_the_grace_and_a_zombie_is_dead() {
+    use std::os::unix::process::{CommandExt, ExitStatusExt};
+
+    let mut child = std::process::Command::new("sleep").arg("30").process_group(0).spawn().unwrap();
+    let group = Group(Pid::from_child(&child));
+    let ending = Ending { group, began: now(), grace: Duration::from_secs(3600) };
+    assert!(ending.step(Moment::NEVER).is_some());
+    while let Some(pause) = ending.step(now()) {
+        assert!(now().since(ending.began) < Duration::from_secs(60));
+        std::thread::sleep(pause);
+    }
+    assert_eq!(child.wait().unwrap().signal(), Some(Signal::KILL.as_raw()));
+}

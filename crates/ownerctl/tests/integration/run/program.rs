@@ -147,7 +147,9 @@ async fn what_is_left_of_the_group_is_ended_before_the_term_is_closed() {
     let leaves_one = "trap '' TERM; sleep 100 & echo $$; cat";
     let (first, group) = Run::started(&postgres.url(), &["--grace=500ms"], leaves_one).await;
     let second = Run::waiting(&postgres, &[], "cat /proc/[0-9]*/stat; true").await;
+    let began = std::time::Instant::now();
     first.finish().await.success();
+    assert!(began.elapsed() >= Duration::from_millis(500), "it had no grace");
     let listed = second.finish().await.stdout;
     assert!(!listed.lines().filter_map(Process::parse).any(|process| process.lives_in(group)));
     assert_eq!(endings(&postgres).await, ["closed 0", "closed 0"]);
