@@ -1,7 +1,7 @@
 //! `cargo xtask demo`: a silent cut and a paused owner, with real processes on a real server.
 
-use std::fs;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -9,10 +9,10 @@ use clock::Moment;
 use ownership_testkit::{Postgres, TempFolder};
 use storage_ownership::Timing;
 
-use crate::cargo;
 use crate::faults::{Fault, ROOT, Scene};
 use crate::owner::{Owner, Resource, Spec, Store, now};
 use crate::servers::{self, POSTGRES};
+use crate::{cargo, process};
 
 /// Without a fence and with one, for each kind of resource.
 const RESOURCES: [(&str, [Resource; 2]); 2] = [
@@ -144,9 +144,7 @@ fn timeline(start: Moment) -> impl Fn(Moment, &str) {
 }
 
 fn draw(postgres: &Postgres, ownerctl: &Path, file: &Path) -> Result<()> {
-    let mut history = std::process::Command::new(ownerctl);
-    history.args(["history", ROOT, "--svg"]).env_clear().env("DATABASE_URL", postgres.url());
-    let output = history.output().context("cannot run ownerctl")?;
-    ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr).trim());
-    fs::write(file, output.stdout).with_context(|| format!("cannot write {}", file.display()))
+    let mut history = Command::new(ownerctl);
+    history.args(["--url", &postgres.url(), "history", ROOT, "--svg"]).arg(file);
+    process::run(history.env_clear())
 }
