@@ -57,6 +57,20 @@ async fn failed_claim_is_cancelled_through_a_session_pooler_too() {
 }
 
 #[tokio::test]
+async fn durable_close_after_a_loss_is_cancelled_through_a_session_pooler_too() {
+    let (primary, standby) = pair().await;
+    let client = primary.connect().await.unwrap();
+    let pooler = PgBouncer::start(&primary, PoolMode::Session).await.unwrap();
+    let (owner, term) = own(&builder(&pooler.url(), Role::Writer).job("nightly")).await;
+    standby.stop().await.unwrap();
+    terminate_session(&client, term.token()).await;
+    soon(owner.lost()).await;
+
+    soon(owner.close_with(CloseOptions::new().exit_status(0))).await.unwrap_err();
+    until_count(&client, STUCK, 0).await;
+}
+
+#[tokio::test]
 async fn token_whose_commit_was_cancelled_is_never_used() {
     let (primary, standby) = pair().await;
     let client = primary.connect().await.unwrap();
