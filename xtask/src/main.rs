@@ -9,6 +9,7 @@ mod integration;
 mod owner;
 mod process;
 mod servers;
+mod torture;
 
 use std::process::ExitCode;
 
@@ -29,6 +30,11 @@ enum Chore {
     Owner { spec: String },
     /// Run the tests that need a real server
     Integration(integration::Args),
+    /// Run real owners under random faults, and check that no fenced update is lost
+    Torture(torture::Args),
+    /// An owner process of the torture run
+    #[command(hide = true)]
+    TortureOwner { spec: String },
 }
 
 #[tokio::main]
@@ -45,5 +51,7 @@ async fn run(chore: Chore) -> anyhow::Result<()> {
         Chore::Faults => faults::run().await,
         Chore::Owner { spec } => owner::child::run(&spec).await,
         Chore::Integration(args) => integration::run(&args),
+        Chore::Torture(args) => torture::run(&args).await,
+        Chore::TortureOwner { spec } => torture::child::run(&spec).await,
     }
 }

@@ -1,0 +1,169 @@
+//! A server, owner processes that each reach it through a proxy, and the recording of the history.
+
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader, PipeReader, PipeWriter, Write};
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::time::Duration;
+use std::{env, thread};
+
+use anyhow::{Context, Result, bail};
+use ownership_testkit::{Postgres, Proxy};
+use rustix::process::{Pid, Signal, kill_process};
+use tokio::process::{Child, Command};
+use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
+use tokio::time::{Instant, timeout};
+
+use super::child::{self, Spec};
+use super::history::Role::{Reader, Standalone, Worker, Writer};
+use super::history::{Event, Register, Role};
+
+/// By owner. Each barrier has three claimants, so a pair of faults leaves it a successor.
+pub const ROLES: [Role; 6] = [Standalone, Writer, Writer, Worker, Worker, Reader];
+
+/// The bound on every wait for the owners. It only turns a hang into a failure.
+const PATIENCE: Duration = Duration::from_secs(60);
+const POLL: Duration = Duration::from_millis(50);
+
+#[derive(Debug)]
+pub struct Rig {
+    processes: Vec<Child>,
+    /// A paused process cannot notice that its parent has gone. So all join the process group of
+    /// this shell, which kills that group when its standard input closes.
+    keeper: Child,
+    pub proxies: Vec<Proxy>,
+    pub postgres: Postgres,
+    pub folder: PathBuf,
+    pipe: Option<PipeWriter>,
+    events: UnboundedReceiver<Result<Event>>,
+}
+
+impl Rig {
+    /// Puts the registers in `folder`, and records the events in the file `history`.
+    pub async fn start(folder: PathBuf, history: &Path, seed: u64) -> Result<Self> {
+        let postgres = Postgres::start().await?;
+        fs::create_dir(&folder)?;
+        child::create_registers(&postgres.connect().await?, &folder).await?;
+
+        let (history, (lines, pipe)) = (File::create(history)?, io::pipe()?);
+        let (sender, events) = mpsc::unbounded_channel();
+        thread::spawn(move || {
+            if let Err(error) = keep_history(lines, history, &sender) {
+                drop(sender.send(Err(error.context("cannot record the history"))));
+            }
+        });
+        let keeper = Command::new("/bin/sh")
+            .args(["-c", "trap '' HUP; read -r _; kill -s KILL 0"])
+            .process_group(0)
+            .stdin(Stdio::piped())
+            .spawn()?;
+        let (processes, proxies, pipe) = (Vec::new(), Vec::new(), Some(pipe));
+        let mut rig = Self { processes, keeper, proxies, postgres, folder, pipe, events };
+        let mut rng = fastrand::Rng::with_seed(seed);
+        for owner in 0..ROLES.len() {
+            rig.proxies.push(Proxy::start(&rig.postgres).await?);
+            rig.processes.push(rig.spawn(owner, rng.u64(..))?);
+        }
+        Ok(rig)
+    }
+
+    fn spawn(&self, owner: usize, seed: u64) -> Result<Child> {
+        let (url, folder) = (self.proxies[owner].url(), self.folder.clone());
+        let spec = Spec { owner, role: ROLES[owner], url, folder, seed };
+        let mut command = Command::new(env::current_exe()?);
+        command.arg("torture-owner").arg(serde_json::to_string(&spec)?);
+        // The developer's own PG* settings are not meant for a throwaway server.
+        command.env_clear().stdin(Stdio::null()).stdout(self.pipe()?.try_clone()?);
+        command.process_group(pid_of(&self.keeper)?.as_raw_nonzero().get());
+        Ok(command.kill_on_drop(true).spawn()?)
+    }
+
+    /// Kills an owner with SIGKILL, and starts another in its place.
+    pub async fn replace(&mut self, owner: usize, seed: u64) -> Result<()> {
+        self.ensure_alive()?;
+        self.processes[owner].kill().await?;
+        self.processes[owner] = self.spawn(owner, seed)?;
+        Ok(())
+    }
+
+    pub fn signal(&self, owner: usize, signal: Signal) -> Result<()> {
+        Ok(kill_process(pid_of(&self.processes[owner])?, signal)?)
+    }
+
+    pub fn record(&self, event: Event) -> Result<()> {
+        event.record(self.pipe()?)
+    }
+
+    /// Passes over the events so far. They stay in the history.
+    pub fn skip_events(&mut self) -> Result<()> {
+        while let Ok(event) = self.events.try_recv() {
+            event?;
+        }
+        Ok(())
+    }
+
+    /// Waits for the next event in which `find` finds something.
+    pub async fn until<T>(
+        &mut self,
+        what: &str,
+        mut find: impl FnMut(&Self, Event) -> Option<T>,
+    ) -> Result<T> {
+        let deadline = Instant::now() + PATIENCE;
+        while Instant::now() < deadline {
+            self.ensure_alive()?;
+            if let Ok(event) = timeout(POLL, self.events.recv()).await
+                && let Some(found) = find(self, event.context("the history has ended")??)
+            {
+                return Ok(found);
+            }
+        }
+        bail!("waited {PATIENCE:?} in vain for {what}")
+    }
+
+    /// Kills the owners, and completes the history with the final values.
+    pub async fn finish(&mut self) -> Result<()> {
+        for process in &mut self.processes {
+            if process.try_wait()?.is_none() {
+                process.kill().await?;
+            }
+        }
+        let client = self.postgres.connect().await?;
+        for register in Register::all() {
+            let update = child::read(register, &client, &self.folder).await?;
+            self.record(Event::Final { register, update })?;
+        }
+        self.pipe = None;
+        while self.events.recv().await.transpose()?.is_some() {}
+        Ok(())
+    }
+
+    fn ensure_alive(&mut self) -> Result<()> {
+        for (owner, process) in self.processes.iter_mut().enumerate() {
+            if let Some(status) = process.try_wait()? {
+                bail!("owner {owner} ended by itself ({status})");
+            }
+        }
+        Ok(())
+    }
+
+    fn pipe(&self) -> Result<&PipeWriter> {
+        self.pipe.as_ref().context("the history has ended")
+    }
+}
+
+fn pid_of(process: &Child) -> Result<Pid> {
+    process.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)).context("the process has ended")
+}
+
+fn keep_history(
+    lines: PipeReader,
+    mut history: File,
+    events: &UnboundedSender<Result<Event>>,
+) -> Result<()> {
+    for line in BufReader::new(lines).lines() {
+        let line = line? + "\n";
+        history.write_all(line.as_bytes())?;
+        drop(events.send(Ok(serde_json::from_str(&line)?)));
+    }
+    Ok(())
+}
