@@ -1,5 +1,7 @@
 //! `cargo xtask ci`: every check that a change must pass.
 
+use std::env;
+use std::process::Command;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
@@ -17,6 +19,10 @@ pub fn run() -> Result<()> {
     clippy.args(WORKSPACE).args(["--", "--deny", "warnings"]);
     let mut doc = cargo::command(&["doc", "--no-deps"]);
     doc.args(WORKSPACE).env("RUSTDOCFLAGS", "--deny warnings");
+    let xtask = env::current_exe()?;
+    let mut torture = Command::new(&xtask);
+    // The test build leaves ownerctl beside this program.
+    torture.args(["torture", "--faults", "12", "--ownerctl"]).arg(xtask.with_file_name("ownerctl"));
     let steps = [
         ("rustfmt", cargo::command(&["fmt", "--all", "--check"])),
         ("clippy", clippy),
@@ -24,6 +30,7 @@ pub fn run() -> Result<()> {
         ("test build", cargo::test(&temp, &["--tests", "--no-run"])),
         ("unit and integration tests", cargo::test(&temp, &["--tests"])),
         ("doc tests", cargo::test(&temp, &["--doc"])),
+        ("torture", torture),
     ];
 
     // Every step runs, so that one run shows all there is to mend.
