@@ -213,7 +213,6 @@ async fn serve(
             wire.until(message.arrival).await;
             message.request
         };
-        server.state().backends.entry(pid).and_modify(|backend| backend.idle_since = idle_since);
         let request = match clock::before(&*server.clock, idle_since + idle_timeout, next).await {
             Some(Some(request)) => request,
             Some(None) => return "the connection was closed",

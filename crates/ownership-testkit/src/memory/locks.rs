@@ -59,8 +59,9 @@ impl Locks {
         against(&self.queue, pid, lock)
     }
 
-    pub(super) fn count(&self) -> usize {
-        self.held.len() + self.queue.len()
+    /// The backend behind each lock that is held or awaited.
+    pub(super) fn users(&self) -> impl Iterator<Item = Pid> {
+        self.held.iter().chain(&self.queue).map(|entry| entry.0)
     }
 
     /// Lets in each waiter that conflicts with no holder and with no waiter ahead of it.

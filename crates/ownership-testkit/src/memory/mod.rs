@@ -14,7 +14,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::time::Duration;
 
-use clock::{Clock, FakeClock, Moment, SystemClock};
+use clock::{Clock, FakeClock, SystemClock};
 use ownership_core::{RandomId, Sequencer};
 use storage_claim::{Environment, OpenTerm, Spawn, Term};
 use storage_ownership::Builder;
@@ -171,14 +171,16 @@ impl MemoryAuthority {
         self.server.state().terms(|_| true)
     }
 
-    /// When the session last finished a request, if it is alive.
-    pub fn idle_since(&self, nonce: RandomId) -> Option<Moment> {
-        self.server.state().session(nonce).map(|(_, backend)| backend.idle_since)
+    /// How many locks the session holds or awaits, if it is alive.
+    pub fn lock_count_of(&self, nonce: RandomId) -> Option<usize> {
+        let state = self.server.state();
+        let (pid, _) = state.session(nonce)?;
+        Some(state.locks.users().filter(|user| *user == pid).count())
     }
 
     /// How many locks are held or awaited.
     pub fn lock_count(&self) -> usize {
-        self.server.state().locks.count()
+        self.server.state().locks.users().count()
     }
 }
 

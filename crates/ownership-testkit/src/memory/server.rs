@@ -41,7 +41,6 @@ pub(super) struct Backend {
     pub(super) wire: Option<Arc<Wire>>,
     pub(super) announced: Option<Holder>,
     pub(super) cancelled: bool,
-    pub(super) idle_since: Moment,
 }
 
 /// How a wait for a lock ended.
@@ -81,8 +80,7 @@ impl Server {
         let pid = state.last_pid;
         // Scattered, so that a fence's key is no small number that a plan has as a raw key.
         let nonce = RandomId(self.identity.0 ^ (pid as u128 * 0x9e37_79b9_7f4a_7c15));
-        let idle_since = self.now();
-        let backend = Backend { nonce, wire, announced: None, cancelled: false, idle_since };
+        let backend = Backend { nonce, wire, announced: None, cancelled: false };
         state.backends.insert(pid, backend);
         if state.stopped {
             state.terminate(pid, "the connection was refused");

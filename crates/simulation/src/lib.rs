@@ -1,0 +1,125 @@
+//! A deterministic simulation of the real core and claim code, against the in-memory authority.
+//!
+//! A seed decides everything: the hosts, what their services do (`service`), the faults (`faults`),
+//! each message's latency, and which ready task runs next. A run (`script`) is a storm of faults,
+//! then calm in which an owner must emerge, then one timed takeover, then a shutdown that must
+//! leave nothing behind. The `oracle` checks the guarantees throughout, by true time, which no
+//! simulated process can read.
+
+#![forbid(unsafe_code)]
+
+mod executor;
+mod faults;
+mod host;
+mod oracle;
+mod script;
+mod service;
+mod spy;
+mod world;
+mod writes;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::Duration;
+
+use world::World;
+
+/// What a run checks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Rule {
+    /// Guarantee 1: no instance is active beyond the window of its last confirmed probe
+    BoundedBelief,
+    /// Guarantee 2: a loss is for good, keeps its first reason and ends the connection
+    LossIsFinal,
+    /// Guarantee 3: an instance has one term, and holds nothing after a failed claim or a close
+    OneClaim,
+    /// Guarantee 4: a waiter replaces a silent owner about one window after its last request
+    BoundedTakeover,
+    /// Guarantee 5: conflicting terms are never active at once, unless both are immediate
+    NoOverlap,
+    /// Guarantee 6: no write of a replaced term lands behind a fence
+    FencedWrites,
+    /// No token is issued twice, and a successor's is the greater
+    TokensGrow,
+    /// Once the faults are healed there is an owner, and in the end no lock or task is left
+    Progress,
+}
+
+/// How to run a seed.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Options {
+    /// Whether to fill [`Report::trace`]. It does not change the run.
+    pub trace: bool,
+    /// The one rule to check, in place of all.
+    pub only: Option<Rule>,
+}
+
+/// What happened in one run, or in several that were merged.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Report {
+    /// How often each kind of fault, action and outcome occurred.
+    pub counts: BTreeMap<&'static str, u64>,
+    /// The slowest timed takeover among instances that all have the default timing, from the later
+    /// of the old owners' last request and the waiters' first read of their terms, less any wait for fenced
+    /// transactions. It leaves out takeovers by a standalone from sharers.
+    pub slowest_takeover: Duration,
+    /// One line per event.
+    pub trace: Vec<String>,
+    /// The first violation, which ended the run.
+    pub violation: Option<Violation>,
+}
+
+impl Report {
+    /// Adds the figures of a later run, and takes over its trace and violation.
+    pub fn merge(&mut self, later: Self) {
+        for (event, count) in later.counts {
+            *self.counts.entry(event).or_default() += count;
+        }
+        self.slowest_takeover = self.slowest_takeover.max(later.slowest_takeover);
+        (self.trace, self.violation) = (later.trace, later.violation);
+    }
+}
+
+/// A broken rule. `Display` ends with the command that replays it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Violation {
+    /// The run's seed.
+    pub seed: u64,
+    /// The rule, or `None` for a panic.
+    pub rule: Option<Rule>,
+    /// What was seen.
+    pub message: String,
+}
+
+impl fmt::Display for Violation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { seed, rule, message } = self;
+        match rule {
+            Some(rule) => writeln!(f, "seed {seed} breaks {rule:?}: {message}")?,
+            None => writeln!(f, "seed {seed} fails: {message}")?,
+        }
+        write!(f, "replay it with: cargo xtask simulate --seed {seed}")
+    }
+}
+
+/// Runs one seed. The same seed and source always give the same report.
+pub fn run(seed: u64, options: Options) -> Report {
+    let world = World::new(seed, options);
+    if catch_unwind(AssertUnwindSafe(|| script::run(&world))).is_err() {
+        world.fail(None, "a task panicked".into());
+    }
+    world.finish()
+}
+
+/// Runs seeds up to the first that breaks a rule.
+pub fn run_all(seeds: impl IntoIterator<Item = u64>, options: Options) -> Report {
+    let mut total = Report::default();
+    for seed in seeds {
+        total.merge(run(seed, options));
+        if total.violation.is_some() {
+            break;
+        }
+    }
+    total
+}
