@@ -1,6 +1,7 @@
 //! The testkit against real servers.
 
 mod cleanup;
+mod conformance;
 mod locate;
 mod pgbouncer;
 mod postgres;
