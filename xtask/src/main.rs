@@ -10,6 +10,7 @@ mod owner;
 mod process;
 mod servers;
 mod torture;
+mod simulate;
 
 use std::process::ExitCode;
 
@@ -35,6 +36,8 @@ enum Chore {
     /// An owner process of the torture run
     #[command(hide = true)]
     TortureOwner { spec: String },
+    /// Run the deterministic simulation on many seeds, or replay one
+    Simulate(simulate::Args),
 }
 
 #[tokio::main]
@@ -53,5 +56,6 @@ async fn run(chore: Chore) -> anyhow::Result<()> {
         Chore::Integration(args) => integration::run(&args),
         Chore::Torture(args) => torture::run(&args).await,
         Chore::TortureOwner { spec } => torture::child::run(&spec).await,
+        Chore::Simulate(args) => simulate::run(&args),
     }
 }

@@ -40,6 +40,8 @@ pub enum Rule {
     NoOverlap,
     /// Guarantee 6: no write of a replaced term lands behind a fence
     FencedWrites,
+    /// While a guard is alive, no successor starts within its term's window
+    WorkIsAwaited,
     /// No token is issued twice, and a successor's is the greater
     TokensGrow,
     /// Once the faults are healed there is an owner, and in the end no lock or task is left

@@ -175,7 +175,7 @@ impl Instance {
             self.check(Rule::NoOverlap, !other.is_active(), format_args!("starts beside {other}"));
             let working = other.availability().snapshot().in_flight > 0;
             self.check(
-                Rule::NoOverlap,
+                Rule::WorkIsAwaited,
                 !working || other.facts().window_end <= now,
                 format_args!("starts within the window of {other}, whose work is in flight"),
             );

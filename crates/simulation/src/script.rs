@@ -76,6 +76,11 @@ async fn storm(world: &World, hosts: &[Arc<Host>]) -> Moment {
             server_back = server_back.max(world.now() + span);
         }
         fault.inject(&host, span);
+        // Only an owner that cannot probe uses its window to the end, where a slow reply matters.
+        if fault == Fault::SlowNetwork && world.one_in(2) {
+            world.sleep(span).await;
+            Fault::Pause.inject(&host, world.mix.longest_window() * 3 / 2);
+        }
     }
     server_back
 }

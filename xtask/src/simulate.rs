@@ -1,0 +1,136 @@
+//! `cargo xtask simulate`: the deterministic simulation, optimised, or run on broken variants.
+
+use std::fs;
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, bail, ensure};
+use ownership_testkit::TempFolder;
+
+use crate::{cargo, process};
+
+/// The simulation's exit status when a seed breaks a rule.
+const VIOLATION: i32 = 3;
+/// How many seeds a broken variant may survive.
+const BROKEN_SEEDS: u64 = 200_000;
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// How many seeds to run [default: 20000, or 1 with --seed]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    seeds: Option<u64>,
+    /// The first seed. Without --seeds, it is replayed with a trace
+    #[arg(long, value_name = "S")]
+    seed: Option<u64>,
+    /// Put each of six known bugs into a copy of the source, and demand that it leads to an overlap
+    #[arg(long, conflicts_with_all = ["seeds", "seed"])]
+    broken: bool,
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    if args.broken {
+        return run_broken();
+    }
+    let mut simulation = Command::new(cargo::build(&["--release", "--package", "simulation"])?);
+    for (option, value) in [("--seeds", args.seeds), ("--seed", args.seed)] {
+        simulation.args(value.iter().flat_map(|value| [option.into(), value.to_string()]));
+    }
+    process::run(&mut simulation)
+}
+
+/// One bug, as the one replacement that puts it in.
+struct Variant {
+    name: &'static str,
+    file: &'static str,
+    sound: &'static str,
+    broken: &'static str,
+}
+
+const VARIANTS: [Variant; 6] = [
+    Variant {
+        name: "no wait for a lost term",
+        file: "crates/storage-claim/src/claim.rs",
+        sound: "!seen.over && !self.may_skip(&seen.term)",
+        broken: "false && !self.may_skip(&seen.term)",
+    },
+    Variant {
+        name: "no second read once the barriers are held",
+        file: "crates/storage-claim/src/claim.rs",
+        sound: "let progress = self.ask(wait, self.session.take(&locks, wait)).await?;",
+        broken: "let terms = self.ask(wait, self.session.conflicting_terms()).await?;
+                 let taken = self.ask(wait, self.session.take(&locks, wait)).await?.taken;
+                 let progress = crate::Progress { taken, terms };",
+    },
+    Variant {
+        name: "a claimant that gives up closes the term that it waited for",
+        file: "crates/storage-claim/src/tenure.rs",
+        sound: "give_up(shared, &*session, claim.term_requested).await;",
+        broken: "let lost = session.lost_terms().await.unwrap_or_default();
+                 for term in session.conflicting_terms().await.unwrap_or_default() {
+                     if lost.contains(&term) {
+                         drop(session.end_term(term.nonce, crate::Verdict::Expired).await);
+                     }
+                 }
+                 give_up(shared, &*session, claim.term_requested).await;",
+    },
+    Variant {
+        name: "the window is counted from the reply",
+        file: "crates/ownership-core/src/heartbeat.rs",
+        sound: "belief.confirm(sent)?",
+        broken: "belief.confirm(clock.now())?",
+    },
+    // The beat is left by SQL, so this one goes into the model. The conformance suite ties the two.
+    Variant {
+        name: "a probe leaves no beat",
+        file: "crates/ownership-testkit/src/memory/server.rs",
+        sound: "*beat += 1;",
+        broken: "*beat += 0;",
+    },
+    Variant {
+        name: "a stale close closes the current term",
+        file: "crates/storage-claim/src/release.rs",
+        sound: "let request = shared.authority.close_term(&shared.claimant, nonce, closing);",
+        broken: "let request = async {
+                     let terms = shared.authority.connect(&shared.claimant).await?.conflicting_terms().await?;
+                     let current = terms.iter().max_by_key(|term| term.holder.token);
+                     let nonce = current.map_or(nonce, |term| term.nonce);
+                     shared.authority.close_term(&shared.claimant, nonce, closing).await
+                 };",
+    },
+];
+
+fn run_broken() -> Result<()> {
+    let (root, copy) = (cargo::workspace_root(), TempFolder::new()?);
+    for part in ["Cargo.toml", "Cargo.lock", "crates", "examples", "xtask"] {
+        if root.join(part).exists() {
+            process::run(Command::new("cp").arg("-R").arg(root.join(part)).arg(copy.path()))?;
+        }
+    }
+    // Not the workspace's own: cargo could later take a broken build there for a fresh one.
+    let target = root.join("target/broken");
+    for Variant { name, file, sound, broken } in VARIANTS {
+        let path = copy.path().join(file);
+        let source = fs::read_to_string(&path).with_context(|| format!("cannot read {file}"))?;
+        ensure!(source.matches(sound).count() == 1, "`{sound}` is not in {file} exactly once");
+        fs::write(&path, source.replace(sound, broken))?;
+        let finding = first_overlap(copy.path(), &target).with_context(|| name)?;
+        println!("{name}\n    {finding}");
+        fs::write(&path, source)?;
+    }
+    println!("Each of the {} broken variants is caught.", VARIANTS.len());
+    Ok(())
+}
+
+/// Other rules often notice a bug sooner. They are left out, to show the harm that it does.
+fn first_overlap(tree: &Path, target: &Path) -> Result<String> {
+    let mut run = cargo::command(&["run", "--quiet", "--locked", "--package", "simulation"]);
+    run.args(["--", "--only", "no-overlap", "--seeds", &BROKEN_SEEDS.to_string()]);
+    run.current_dir(tree).env("CARGO_TARGET_DIR", target).stderr(Stdio::inherit());
+    let output = run.output().context("cannot run cargo")?;
+    let report = String::from_utf8_lossy(&output.stdout);
+    match (output.status.code(), report.lines().next()) {
+        (Some(VIOLATION), Some(finding)) if finding.contains("NoOverlap") => Ok(finding.into()),
+        (Some(0), _) => bail!("this variant survives {BROKEN_SEEDS} seeds"),
+        _ => bail!("this variant does not build or run ({})\n{report}", output.status),
+    }
+}
