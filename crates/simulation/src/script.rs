@@ -45,12 +45,8 @@ pub(crate) fn run(world: &Arc<World>) {
 }
 
 async fn direct(world: &World, hosts: &[Arc<Host>]) {
-    let enter = |phase| {
-        world.trace("", format_args!("== {phase:?}"));
-        world.phase.send_replace(phase);
-    };
     let server_back = storm(world, hosts).await;
-    enter(Phase::Calm);
+    world.enter(Phase::Calm);
     let healed = hosts.iter().map(|host| host.disturbed_until()).fold(server_back, Moment::max);
     world.sleep(healed.since(world.now())).await;
 
@@ -58,10 +54,10 @@ async fn direct(world: &World, hosts: &[Arc<Host>]) {
     if let Some(settled) = settle(world, hosts).await
         && !settled.waiters.is_empty()
     {
-        enter(Phase::Takeover);
+        world.enter(Phase::Takeover);
         take_over(world, &settled, healed).await;
     }
-    enter(Phase::Shutdown);
+    world.enter(Phase::Shutdown);
 }
 
 /// Injects faults, half of them at an owner, and says when the server is back from the last.

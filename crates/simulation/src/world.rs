@@ -10,7 +10,7 @@ use fastrand::Rng;
 use ownership_core::RandomId;
 use ownership_testkit::MemoryAuthority;
 use storage_ownership::{Role, Takeover, Timing};
-use tokio::sync::watch;
+use tokio::sync::Notify;
 
 use crate::executor::{Executor, lock};
 use crate::faults::Fault;
@@ -82,8 +82,10 @@ pub(crate) struct World {
     pub(crate) executor: Arc<Executor>,
     pub(crate) authority: MemoryAuthority,
     pub(crate) oracle: Mutex<Oracle>,
-    pub(crate) phase: watch::Sender<Phase>,
     pub(crate) report: Mutex<Report>,
+    phase: Mutex<Phase>,
+    /// Not a `watch` channel, which wakes its receivers in an order that no seed decides.
+    phase_changed: Notify,
     failed: AtomicBool,
     rng: Mutex<Rng>,
     seed: u64,
@@ -106,7 +108,8 @@ impl World {
             executor,
             authority,
             oracle: Mutex::default(),
-            phase: watch::Sender::new(Phase::Storm),
+            phase: Mutex::new(Phase::Storm),
+            phase_changed: Notify::new(),
             report: Mutex::default(),
             failed: AtomicBool::new(false),
             rng: Mutex::new(rng),
@@ -133,11 +136,19 @@ impl World {
     }
 
     pub(crate) fn phase(&self) -> Phase {
-        *self.phase.borrow()
+        *lock(&self.phase)
+    }
+
+    pub(crate) fn enter(&self, phase: Phase) {
+        self.trace("", format_args!("== {phase:?}"));
+        *lock(&self.phase) = phase;
+        self.phase_changed.notify_waiters();
     }
 
     pub(crate) async fn reached(&self, phase: Phase) {
-        drop(self.phase.subscribe().wait_for(|now| *now >= phase).await);
+        while self.phase() < phase {
+            self.phase_changed.notified().await;
+        }
     }
 
     pub(crate) fn below(&self, limit: usize) -> usize {
