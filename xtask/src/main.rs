@@ -9,8 +9,8 @@ mod integration;
 mod owner;
 mod process;
 mod servers;
-mod torture;
 mod simulate;
+mod torture;
 
 use std::process::ExitCode;
 
