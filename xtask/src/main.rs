@@ -1,5 +1,6 @@
 //! Repository chores. Each is a module with a `run` function, a variant of [`Chore`] and an arm in [`run`].
 
+mod bench;
 mod cargo;
 mod ci;
 mod conda;
@@ -20,6 +21,8 @@ use clap::Parser;
 #[derive(Debug, Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Chore {
+    /// Measure against etcd and a hand-written lock
+    Bench(bench::Args),
     /// Check formatting, lints and docs, and run every test
     Ci,
     /// Watch a takeover after a silent cut, and a fence refuse a paused owner
@@ -49,6 +52,7 @@ async fn main() -> ExitCode {
 
 async fn run(chore: Chore) -> anyhow::Result<()> {
     match chore {
+        Chore::Bench(args) => bench::run(&args).await,
         Chore::Ci => ci::run(),
         Chore::Demo(args) => demo::run(&args).await,
         Chore::Faults => faults::run().await,

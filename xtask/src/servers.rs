@@ -62,6 +62,14 @@ pub fn ensure(servers: &[Server]) -> Result<()> {
     Ok(())
 }
 
+/// Takes `program` from conda-forge's `package` unless it is on `PATH`. Like [`ensure`], it may start this program afresh.
+pub fn ensure_program(program: &str, package: &str) -> Result<()> {
+    if on_path(program) {
+        return Ok(());
+    }
+    restart_with(conda::install(package).with_context(|| format!("{program} is not on PATH"))?)
+}
+
 impl Server {
     fn is_missing(&self) -> Result<bool> {
         match (self.locate)() {

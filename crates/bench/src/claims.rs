@@ -1,6 +1,4 @@
 //! Getting the lock: when it is free, from a holder that closes, and among many.
-//!
-//! The sides are ours, the floor and, if it is built in, etcd, in that order.
 
 use std::time::{Duration, Instant};
 
@@ -11,7 +9,10 @@ use tokio::time::sleep;
 use crate::contender::{Contender, Habit};
 use crate::report::{Goal, Samples, heading, verdict};
 
-pub async fn cold(sides: &[&dyn Contender]) -> Result<()> {
+/// Ours, the floor and etcd.
+pub type Sides<'a> = [&'a dyn Contender; 3];
+
+pub async fn cold(sides: &Sides<'_>) -> Result<()> {
     heading("Cold claim, connecting included");
     let mut samples = vec![Samples::default(); sides.len()];
     for _ in 0..400 {
@@ -35,7 +36,7 @@ pub async fn one_cold_claim(side: &dyn Contender, lock: &str) -> Result<Duration
     Ok(took)
 }
 
-pub async fn handover(sides: &[&dyn Contender]) -> Result<()> {
+pub async fn handover(sides: &Sides<'_>) -> Result<()> {
     heading("Clean hand-over, from the release until a waiter of 150 ms is active");
     let mut samples = vec![Samples::default(); sides.len()];
     for _ in 0..100 {
@@ -60,7 +61,7 @@ pub async fn handover(sides: &[&dyn Contender]) -> Result<()> {
     Ok(())
 }
 
-pub async fn contention(sides: &[&dyn Contender]) -> Result<()> {
+pub async fn contention(sides: &Sides<'_>) -> Result<()> {
     heading("Hand-overs a second, 8 contenders; PostgreSQL's reconnect each time, etcd's never");
     let mut samples = vec![Samples::default(); sides.len()];
     for _ in 0..5 {
@@ -84,12 +85,10 @@ pub async fn contention(sides: &[&dyn Contender]) -> Result<()> {
         }
     }
     print(sides, &samples, "/s");
-    if let Some(etcd) = samples.get(2) {
-        verdict("ours / etcd", samples[0].median() / etcd.median(), Goal::AtLeast(2.0));
-    }
+    verdict("ours / etcd", samples[0].median() / samples[2].median(), Goal::AtLeast(2.0));
     Ok(())
 }
 
-fn print(sides: &[&dyn Contender], samples: &[Samples], unit: &str) {
+fn print(sides: &Sides<'_>, samples: &[Samples], unit: &str) {
     sides.iter().zip(samples).for_each(|(side, samples)| samples.print(side.name(), unit));
 }

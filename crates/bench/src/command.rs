@@ -17,37 +17,29 @@ for status in /proc/[0-9]*/status; do
         grep -qz '^BENCH_MEASURED=' "${status%status}environ" && grep VmHWM "$status"; } 2>/dev/null
 done; true"#;
 
-pub async fn run(ownerctl: &Path, url: &str, etcd: Option<&str>) -> Result<()> {
+pub async fn run(ownerctl: &Path, url: &str, etcd: &str) -> Result<()> {
     heading("Running `true` under the lock, from the command line");
     let ours = || {
         let mut command = Command::new(ownerctl);
         command.args(["--url", url, "run", "x", "--"]);
         command
     };
-    let theirs = etcd.map(|endpoint| {
-        move || {
-            let mut command = Command::new("etcdctl");
-            command.args(["--endpoints", endpoint, "lock", "x", "--"]);
-            command
-        }
-    });
+    let theirs = || {
+        let mut command = Command::new("etcdctl");
+        command.args(["--endpoints", etcd, "lock", "x", "--"]);
+        command
+    };
 
     let (mut our_samples, mut their_samples) = (Samples::default(), Samples::default());
     for _ in 0..200 {
         our_samples.add_millis(time(ours()).await?);
-        if let Some(theirs) = theirs {
-            their_samples.add_millis(time(theirs()).await?);
-        }
+        their_samples.add_millis(time(theirs()).await?);
     }
     our_samples.print("ownerctl run", "ms");
-    if theirs.is_some() {
-        their_samples.print("etcdctl lock", "ms");
-        verdict("ours / etcdctl", our_samples.median() / their_samples.median(), Goal::AtMost(1.0));
-    }
+    their_samples.print("etcdctl lock", "ms");
+    verdict("ours / etcdctl", our_samples.median() / their_samples.median(), Goal::AtMost(1.0));
     if cfg!(target_os = "linux") {
-        if let Some(theirs) = theirs {
-            println!("  etcdctl's peak memory: {:.1} MiB", peak_mebibytes(theirs()).await?);
-        }
+        println!("  etcdctl's peak memory: {:.1} MiB", peak_mebibytes(theirs()).await?);
         let memory = peak_mebibytes(ours()).await?;
         verdict("peak MiB, all ownerctl processes together", memory, Goal::AtMost(14.0));
     }

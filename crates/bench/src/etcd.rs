@@ -15,42 +15,64 @@ use crate::contender::{Contender, Habit, Process};
 const LEASE_SECONDS: i64 = 60;
 
 pub struct Etcd {
-    endpoint: String,
-    _server: Child,
+    port: u16,
+    command: Command,
+    server: Child,
     _data: TempFolder,
 }
 
 impl Etcd {
     pub async fn start() -> Result<Self> {
         let listeners = [TcpListener::bind("127.0.0.1:0")?, TcpListener::bind("127.0.0.1:0")?];
-        let url = |index: usize| listeners[index].local_addr().map(|at| format!("http://{at}"));
-        let (endpoint, peer) = (url(0)?, url(1)?);
+        let ports = [listeners[0].local_addr()?.port(), listeners[1].local_addr()?.port()];
+        let [clients, peers] = ports.map(url);
         drop(listeners);
 
         let data = TempFolder::new()?;
-        let server = Command::new("etcd")
+        let mut command = Command::new("etcd");
+        command
             .arg("--data-dir")
             .arg(data.path().join("etcd"))
-            .args(["--listen-client-urls", &endpoint, "--advertise-client-urls", &endpoint])
-            .args(["--listen-peer-urls", &peer, "--initial-advertise-peer-urls", &peer])
-            .args(["--initial-cluster", &format!("default={peer}")])
+            .args(["--listen-client-urls", &clients, "--advertise-client-urls", &clients])
+            .args(["--listen-peer-urls", &peers, "--initial-advertise-peer-urls", &peers])
+            .args(["--initial-cluster", &format!("default={peers}")])
             .stdout(Stdio::null())
             .stderr(Stdio::null())
-            .kill_on_drop(true)
-            .spawn()
-            .context("cannot start etcd")?;
-        let status = eventually("etcd to start", || async {
-            let mut client = Client::connect([&endpoint], None).await.ok()?;
-            client.put("ready", "", None).await.ok()?;
-            client.status().await.ok()
-        });
-        println!("etcd {}, one node", status.await.version());
-        Ok(Self { endpoint, _server: server, _data: data })
+            .kill_on_drop(true);
+        let server = command.spawn().context("cannot start etcd")?;
+        let etcd = Self { port: ports[0], command, server, _data: data };
+        etcd.version().await;
+        Ok(etcd)
     }
 
-    pub fn endpoint(&self) -> &str {
-        &self.endpoint
+    pub async fn restart(&mut self) -> Result<()> {
+        self.server.kill().await?;
+        self.server = self.command.spawn()?;
+        self.version().await;
+        Ok(())
     }
+
+    /// Waits until the node takes writes.
+    pub async fn version(&self) -> String {
+        eventually("etcd to start", || async {
+            let mut client = Client::connect([self.endpoint()], None).await.ok()?;
+            client.put("ready", "", None).await.ok()?;
+            Some(client.status().await.ok()?.version().to_owned())
+        })
+        .await
+    }
+
+    pub fn port(&self) -> u16 {
+        self.port
+    }
+
+    pub fn endpoint(&self) -> String {
+        url(self.port)
+    }
+}
+
+fn url(port: u16) -> String {
+    format!("http://127.0.0.1:{port}")
 }
 
 impl Contender for Etcd {
@@ -59,7 +81,7 @@ impl Contender for Etcd {
     }
 
     fn process(&self, lock: &str, habit: Habit) -> Box<dyn Process> {
-        let (endpoint, lock) = (self.endpoint.clone(), lock.to_owned());
+        let (endpoint, lock) = (self.endpoint(), lock.to_owned());
         Box::new(EtcdProcess { endpoint, lock, habit, session: None, key: Vec::new() })
     }
 }

@@ -4,30 +4,36 @@
 mod claims;
 mod command;
 mod contender;
-#[cfg(feature = "etcd")]
 mod etcd;
 mod fences;
 mod floor;
 mod owning;
+mod peers;
 mod report;
 mod scale;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::{Parser, ValueEnum};
 use ownership_testkit::Postgres;
 
-use crate::contender::{Contender, Ours};
+use crate::claims::Sides;
+use crate::contender::Ours;
+use crate::etcd::Etcd;
 use crate::floor::Floor;
 
 #[derive(Debug, Parser)]
-struct Args {
-    /// The parts to run; all by default
-    parts: Vec<Part>,
-    /// The ownerctl program to measure
-    #[arg(long, default_value = "ownerctl")]
-    ownerctl: PathBuf,
+enum Program {
+    /// Run the benchmark
+    Measure {
+        /// The ownerctl program to measure
+        ownerctl: PathBuf,
+        /// The parts to run; all by default
+        parts: Vec<Part>,
+    },
+    /// Be one process of the fault table
+    Work(peers::process::Args),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
@@ -40,6 +46,7 @@ enum Part {
     Fences,
     Command,
     Scale,
+    Peers,
 }
 
 /// A server that syncs its commits, with the default memory settings.
@@ -51,21 +58,23 @@ async fn durable_postgres() -> Result<Postgres> {
 
 #[tokio::main]
 async fn main() -> Result<()> {
-    let args = Args::parse();
-    let postgres = durable_postgres().await?;
+    match Program::parse() {
+        Program::Measure { ownerctl, parts } => measure(&ownerctl, &parts).await,
+        Program::Work(args) => peers::process::run(args).await,
+    }
+}
+
+async fn measure(ownerctl: &Path, parts: &[Part]) -> Result<()> {
+    let (postgres, etcd) = (durable_postgres().await?, Etcd::start().await?);
     let (ours, floor) = (Ours::new(&postgres.url()).await?, Floor::new(&postgres).await?);
-
-    #[cfg(feature = "etcd")]
-    let etcd = etcd::Etcd::start().await?;
-    #[cfg(feature = "etcd")]
-    let (peer, endpoint) = (Some(&etcd as &dyn Contender), Some(etcd.endpoint()));
-    #[cfg(not(feature = "etcd"))]
-    let (peer, endpoint): (Option<&dyn Contender>, Option<&str>) = (None, None);
-    let sides: Vec<_> = [&ours as &dyn Contender, &floor].into_iter().chain(peer).collect();
-
-    let cores = std::thread::available_parallelism()?;
-    println!("PostgreSQL {}, fsync on, loopback, {cores} cores", postgres.major_version());
-    for part in if args.parts.is_empty() { Part::value_variants() } else { &args.parts } {
+    let sides: Sides = [&ours, &floor, &etcd];
+    println!(
+        "PostgreSQL {} and one etcd {} node, fsync on, loopback, {} cores",
+        postgres.major_version(),
+        etcd.version().await,
+        std::thread::available_parallelism()?,
+    );
+    for part in if parts.is_empty() { Part::value_variants() } else { parts } {
         match part {
             Part::Cold => claims::cold(&sides).await?,
             Part::Handover => claims::handover(&sides).await?,
@@ -76,7 +85,8 @@ async fn main() -> Result<()> {
                 fences::transaction(&postgres).await?;
                 fences::file(&postgres).await?;
             }
-            Part::Command => command::run(&args.ownerctl, &postgres.url(), endpoint).await?,
+            Part::Command => command::run(ownerctl, &postgres.url(), &etcd.endpoint()).await?,
+            Part::Peers => peers::table().await?,
             Part::Scale => {
                 scale::idle_owners().await?;
                 scale::past_terms().await?;

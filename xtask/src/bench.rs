@@ -1,0 +1,28 @@
+//! `cargo xtask bench`: builds the benchmark with what it needs, and runs it.
+
+use std::process::Command;
+
+use anyhow::Result;
+
+use crate::servers::{self, POSTGRES};
+use crate::{cargo, faults, process};
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// Run only these: cold, handover, contention, is-active, probe, fences, command, scale, peers
+    parts: Vec<String>,
+}
+
+pub async fn run(args: &Args) -> Result<()> {
+    servers::ensure(&[POSTGRES])?;
+    servers::ensure_program("etcdctl", "etcd")?;
+    servers::ensure_program("protoc", "libprotobuf")?;
+    let ownerctl = cargo::build(&["--release", "--package", "ownerctl"])?;
+    let bench = cargo::build(&["--release", "--package", "bench", "--features", "etcd"])?;
+    process::run(Command::new(bench).arg("measure").arg(ownerctl).args(&args.parts))?;
+    if args.parts.is_empty() {
+        println!();
+        faults::run().await?;
+    }
+    Ok(())
+}
