@@ -6,6 +6,7 @@ use async_trait::async_trait;
 use ownership_core::{DatabaseError, DatabaseErrorKind, RandomId};
 use storage_claim::{Authority, ClaimSession, Claimant, Closing};
 
+use crate::requests::Requests;
 use crate::session::{self, NewTimeline, PgSession};
 use crate::sql::{self, Columns, statement};
 use crate::{Target, schema};
@@ -29,13 +30,13 @@ impl Authority for PgAuthority {
         let limit = self.target.connect_timeout();
         let started = tokio::time::Instant::now();
         let link = self.target.connect().await?;
-        let nonce = random_id()?;
+        let requests = Requests { claimant: claimant.clone(), nonce: random_id()? };
 
         let prepare = async {
             if !schema::pin_settings(&link, claimant.timing.window()).await? {
                 schema::install(&link).await?;
             }
-            let own_lock = format!("SELECT pg_advisory_lock({})", session::id_of(nonce));
+            let own_lock = requests.lock_own_id();
             let (installation, timeline, _) = tokio::try_join!(
                 biased;
                 schema::installation(&link),
@@ -54,7 +55,7 @@ impl Authority for PgAuthority {
             let message = format!("the session was not ready within {limit:?} of connecting");
             Err(DatabaseError::new(DatabaseErrorKind::Unreachable, message))
         })?;
-        Ok(Box::new(PgSession::new(link, claimant.clone(), nonce, identity, new_timeline)))
+        Ok(Box::new(PgSession::new(link, requests, identity, new_timeline)))
     }
 
     async fn close_term(
@@ -69,10 +70,10 @@ impl Authority for PgAuthority {
         }
         // First, because that session may be stuck in a commit that holds the term's row. If this
         // is not permitted, the server frees the session's locks within a window.
-        let session = session::id_of(nonce);
-        drop(link.query(&statement!("session/end_own_session.sql", session = session)).await);
+        let requests = Requests { claimant: claimant.clone(), nonce };
+        drop(link.query(&requests.end_own_session()).await);
 
-        let closed = session::close_own_term(&link, claimant, nonce, closing, "").await;
+        let closed = session::close_own_term(&link, &requests, closing).await;
         link.destroy().await;
         closed
     }

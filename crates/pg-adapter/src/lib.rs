@@ -13,6 +13,7 @@ mod error;
 mod fence;
 mod link;
 mod records;
+mod requests;
 mod schema;
 mod session;
 mod sql;

@@ -1,22 +1,23 @@
-//! The requests of a claimant's session. Each is one round trip.
+//! A claimant's session. Each request is one round trip.
 
 use std::collections::BTreeSet;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use ownership_core::{DatabaseError, DatabaseErrorKind, Name, RandomId, Sequencer, Session};
+use ownership_core::{DatabaseError, RandomId, Sequencer, Session};
 use storage_claim::{
-    Blocker, ClaimSession, Claimant, Closing, Ending, FENCE_GRACE, Lock, Mode, OpenTerm, Progress,
-    Takeover, Verdict,
+    Blocker, ClaimSession, Closing, FENCE_GRACE, Lock, OpenTerm, Progress, Verdict,
 };
 use tokio_postgres::SimpleQueryRow;
 use tokio_postgres::error::SqlState;
 
-use crate::error::unexpected;
-use crate::sql::{self, Columns, statement, text};
-use crate::{Link, records, schema};
+use crate::error::{unexpected, unreachable};
+use crate::requests::Requests;
+use crate::sql::{self, Columns, statement};
+use crate::{Link, records};
 
 const UNLOCK_ALL: &str = "SELECT pg_advisory_unlock_all()";
 
@@ -29,8 +30,7 @@ pub(crate) struct NewTimeline {
 
 pub(crate) struct PgSession {
     link: Link,
-    claimant: Claimant,
-    nonce: RandomId,
+    requests: Requests,
     identity: RandomId,
     new_timeline: Option<NewTimeline>,
     /// Added once the server has granted one, and removed before it is asked to give it back. So a
@@ -38,23 +38,19 @@ pub(crate) struct PgSession {
     pins: Mutex<BTreeSet<Lock>>,
     /// Requests sent and not seen answered, those whose futures were dropped included.
     unanswered: AtomicUsize,
-}
-
-/// The id of the session that opens the term with this nonce, as SQL.
-pub(crate) fn id_of(nonce: RandomId) -> String {
-    sql::bigint(nonce.0 as i64)
+    /// Whether the statements of `warm_claim.sql` are prepared. Only a claim that waits has the time.
+    prepared: AtomicBool,
 }
 
 impl PgSession {
     pub(crate) fn new(
         link: Link,
-        claimant: Claimant,
-        nonce: RandomId,
+        requests: Requests,
         identity: RandomId,
         new_timeline: Option<NewTimeline>,
     ) -> Self {
-        let (pins, unanswered) = Default::default();
-        Self { link, claimant, nonce, identity, new_timeline, pins, unanswered }
+        let (pins, unanswered, prepared) = Default::default();
+        Self { link, requests, identity, new_timeline, pins, unanswered, prepared }
     }
 
     async fn query(&self, sql: &str) -> Result<Vec<Vec<SimpleQueryRow>>, DatabaseError> {
@@ -62,49 +58,37 @@ impl PgSession {
     }
 
     async fn counted<T>(&self, request: impl Future<Output = T>) -> T {
-        self.unanswered.fetch_add(1, Ordering::Relaxed);
+        self.unanswered.fetch_add(1, Relaxed);
         let reply = request.await;
-        self.unanswered.fetch_sub(1, Ordering::Relaxed);
+        self.unanswered.fetch_sub(1, Relaxed);
         reply
-    }
-
-    async fn query_flag(&self, sql: &str) -> Result<bool, DatabaseError> {
-        sql::row(&self.query(sql).await?)?.flag(0)
     }
 
     fn pins(&self) -> MutexGuard<'_, BTreeSet<Lock>> {
         self.pins.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn barriers(&self) -> impl Iterator<Item = Lock> {
-        self.claimant.barriers.iter().map(|barrier| barrier.lock)
-    }
-
-    fn role(&self) -> String {
-        text(self.claimant.role.map(|role| role.to_string()).as_deref())
-    }
-
     fn read_conflicting_terms(&self) -> String {
-        statement!(
-            "session/conflicting_terms.sql",
-            all_keys = sql::keys(self.barriers().map(|lock| lock.key)),
-            exclusive_keys = sql::keys(self.claimant.keys(Mode::Exclusive)),
-        )
+        match self.prepared.load(Relaxed) {
+            true => "EXECUTE conflicting_terms".into(),
+            false => self.requests.conflicting_terms(),
+        }
     }
 
     async fn release_once(&self, closing: Option<Closing>) -> Result<bool, DatabaseError> {
-        let Some(closing) = closing else { return self.query(UNLOCK_ALL).await.map(|_| true) };
-        let request = close_own_term(&self.link, &self.claimant, self.nonce, closing, UNLOCK_ALL);
-        self.counted(request).await
+        match closing {
+            Some(closing) => {
+                self.counted(close_own_term(&self.link, &self.requests, closing)).await
+            }
+            None => self.query(UNLOCK_ALL).await.map(|_| true),
+        }
     }
 }
 
 #[async_trait]
 impl Session for PgSession {
     async fn probe(&self) -> Result<bool, DatabaseError> {
-        let locks_held = sql::still_held(self.barriers().chain(self.pins().iter().copied()));
-        let probe =
-            statement!("session/probe.sql", session = id_of(self.nonce), locks_held = locks_held);
+        let probe = self.requests.probe(self.pins().iter().copied());
         Ok(!sql::rows(&self.query(&probe).await?).is_empty())
     }
 
@@ -120,7 +104,7 @@ impl Session for PgSession {
 #[async_trait]
 impl ClaimSession for PgSession {
     fn nonce(&self) -> RandomId {
-        self.nonce
+        self.requests.nonce
     }
 
     fn unrecorded_timeline(&self) -> Option<Duration> {
@@ -133,33 +117,18 @@ impl ClaimSession for PgSession {
     }
 
     async fn announce(&self) -> Result<(), DatabaseError> {
-        let announce = statement!(
-            "session/announce.sql",
-            session = id_of(self.nonce),
-            root = text(self.claimant.root.as_str()),
-            role = self.role(),
-            label = text(self.claimant.label.as_str()),
-            host = host(),
-            pid = std::process::id(),
-        );
-        self.query(&announce).await.map(drop)
+        let requests = &self.requests;
+        let parts =
+            [requests.announce(), requests.warm_claim(self.identity), requests.warm_close()];
+        self.query(&parts.join(";\n")).await?;
+        self.prepared.store(true, Relaxed);
+        Ok(())
     }
 
     async fn take(&self, locks: &[Lock], wait: Duration) -> Result<Progress, DatabaseError> {
-        let mut request = String::new();
-        if let Some(first) = locks.first().filter(|_| !wait.is_zero()) {
-            let ((key, pair), exclusive) = (sql::packed(first.key), first.mode == Mode::Exclusive);
-            let wait = sql::millis(wait);
-            request +=
-                &format!("SELECT ownership.queue_for({key}, {pair}, {exclusive}, {wait});\n");
-        }
-        request += "SELECT CASE WHEN false THEN 0";
-        for (taken, lock) in locks.iter().enumerate() {
-            request += &format!(" WHEN NOT {} THEN {taken}", sql::try_lock(*lock));
-        }
-        // A statement of its own, so that its snapshot is taken after the locks are.
-        request += &format!(" ELSE {} END;\n{}", locks.len(), self.read_conflicting_terms());
-
+        // The read is a statement of its own, so that its snapshot is taken after the locks are.
+        let request =
+            format!("{};\n{}", Requests::take(locks, wait), self.read_conflicting_terms());
         let mut results = self.query(&request).await?;
         let terms = records::open_terms(&results)?;
         results.pop();
@@ -171,72 +140,34 @@ impl ClaimSession for PgSession {
     }
 
     async fn lost_terms(&self) -> Result<Vec<OpenTerm>, DatabaseError> {
-        let read = statement!(
-            "session/lost_terms.sql",
-            root = text(self.claimant.root.as_str()),
-            session = id_of(self.nonce),
-        );
-        records::open_terms(&self.query(&read).await?)
+        // This is an owner's first request after its claim, and nobody waits for it.
+        let request = format!("{};\n{}", self.requests.warm_close(), self.requests.lost_terms());
+        records::open_terms(&self.query(&request).await?)
     }
 
     async fn blocker(&self, lock: Lock) -> Result<Option<Blocker>, DatabaseError> {
-        let ((key, pair), exclusive) = (sql::packed(lock.key), lock.mode == Mode::Exclusive);
-        let read = statement!("session/blocker.sql", key = key, pair = pair, exclusive = exclusive);
-        sql::rows(&self.query(&read).await?).first().map(records::blocker).transpose()
+        let results = self.query(&Requests::blocker(lock)).await?;
+        sql::rows(&results).first().map(records::blocker).transpose()
     }
 
     async fn end_term(&self, nonce: RandomId, verdict: Verdict) -> Result<bool, DatabaseError> {
-        let grace = sql::millis(FENCE_GRACE);
-        let call = match verdict {
-            Verdict::Expired => {
-                format!("close_term('{nonce}', 'expired', NULL, NULL, {grace}, true)")
-            }
-            Verdict::Swept => format!("close_term('{nonce}', 'expired', NULL, NULL, 0, false)"),
-            Verdict::Superseded => format!("revoke_term('{nonce}', 'superseded', {grace})"),
-        };
-        // The commit of any later term makes this one durable too.
-        self.query_flag(&format!("SET LOCAL synchronous_commit = off; SELECT ownership.{call}"))
-            .await
+        first_flag(&self.query(&self.requests.end_term(nonce, verdict)).await?)
     }
 
     async fn open_term(&self) -> Result<Sequencer, DatabaseError> {
-        let claimant = &self.claimant;
-        let exclusive = claimant.keys(Mode::Exclusive);
-        let [before_token, after_token] =
-            Sequencer::around_token(self.identity, &claimant.root, self.nonce, &exclusive);
-        let open = statement!(
-            "session/open_term.sql",
-            identity = text(&*self.identity.to_string()),
-            client_version = schema::CLIENT_VERSION,
-            locks_held = sql::still_held(self.barriers()),
-            nonce = text(&*self.nonce.to_string()),
-            root = text(claimant.root.as_str()),
-            before_token = text(&*before_token),
-            after_token = text(&*after_token),
-            session = id_of(self.nonce),
-            exclusive_keys = sql::keys(exclusive.iter().copied()),
-            shared_keys = sql::keys(claimant.keys(Mode::Shared)),
-            window_ms = sql::millis(claimant.timing.window()),
-            takeover =
-                if claimant.takeover == Takeover::Immediate { "'immediate'" } else { "'safe'" },
-            role = self.role(),
-            label = text(claimant.label.as_str()),
-            host = host(),
-            pid = std::process::id(),
-            job = text(claimant.job.as_ref().map(Name::as_str)),
-        );
+        let open = match self.prepared.load(Relaxed) {
+            true => "EXECUTE open_term (true)".into(),
+            false => self.requests.open_term(self.identity, "true"),
+        };
         // The claim itself gives up on a slow reply, and then cancels it.
         let results = self.counted(self.link.commit(&open, Duration::MAX)).await?;
-        let Some(row) = sql::rows(&results).first() else {
-            // A new session finds out which, if it lasts.
-            let message = "the session's locks or the ownership schema changed during the claim";
-            return Err(DatabaseError::new(DatabaseErrorKind::Unreachable, message));
-        };
-        row.value(0)
+        // Transient, because a new session finds out which it was, if it lasts.
+        let changed = || unreachable("the session's locks or the schema changed during the claim");
+        sql::rows(&results).first().ok_or_else(changed)?.value(0)
     }
 
     async fn try_pin(&self, lock: Lock) -> Result<bool, DatabaseError> {
-        let taken = self.query_flag(&format!("SELECT {}", sql::try_lock(lock))).await?;
+        let taken = first_flag(&self.query(&format!("SELECT {}", sql::try_lock(lock))).await?)?;
         if taken {
             self.pins().insert(lock);
         }
@@ -245,7 +176,7 @@ impl ClaimSession for PgSession {
 
     async fn unpin(&self, lock: Lock) -> Result<(), DatabaseError> {
         let was_taken = self.pins().remove(&lock);
-        let was_held = self.query_flag(&format!("SELECT {}", sql::unlock(lock))).await?;
+        let was_held = first_flag(&self.query(&format!("SELECT {}", sql::unlock(lock))).await?)?;
         if was_taken && !was_held {
             return Err(unexpected("a pin was not held"));
         }
@@ -253,7 +184,7 @@ impl ClaimSession for PgSession {
     }
 
     async fn cancel(&self) {
-        if self.unanswered.load(Ordering::Relaxed) > 0 {
+        if self.unanswered.load(Relaxed) > 0 {
             // Without it, the request runs to its own limit.
             drop(self.link.cancel().await);
         }
@@ -275,37 +206,21 @@ impl ClaimSession for PgSession {
     }
 }
 
-/// Closes the term with this nonce, and runs `then` in the same message.
+/// Closes the claimant's term and gives back the link's locks, in one message.
 pub(crate) async fn close_own_term(
     link: &Link,
-    claimant: &Claimant,
-    nonce: RandomId,
+    requests: &Requests,
     closing: Closing,
-    then: &str,
 ) -> Result<bool, DatabaseError> {
-    let (ending, loss) = match closing.ending {
-        Ending::Closed => ("closed", None),
-        Ending::Lost(code) => ("lost", Some(code)),
-        Ending::Abandoned => ("abandoned", None),
-    };
-    let durable = claimant.job.is_some() && closing.exit_status.is_some();
-    let close = statement!(
-        "session/close_own_term.sql",
-        durable = durable,
-        nonce = text(&*nonce.to_string()),
-        ending = text(ending),
-        loss = text(loss),
-        exit_status = closing.exit_status.map_or("NULL".into(), |status| format!("'{status}'")),
-        grace_ms = sql::millis(FENCE_GRACE),
-    );
-    let request = format!("{close};\n{then}");
-    let results = match durable {
-        true => link.commit(&request, FENCE_GRACE + claimant.timing.probe_timeout() / 2).await?,
-        false => link.query(&request).await?,
-    };
-    sql::row(results.get(..2).unwrap_or_default())?.flag(0)
+    let close = requests.close_own_term(closing);
+    let patience = FENCE_GRACE + requests.claimant.timing.probe_timeout() / 2;
+    first_flag(&match requests.is_durable(closing) {
+        true => link.commit(&close, patience).await?,
+        false => link.query(&close).await?,
+    })
 }
 
-fn host() -> String {
-    text(&*rustix::system::uname().nodename().to_string_lossy())
+/// The boolean that a message's first `SELECT` returns.
+fn first_flag(results: &[Vec<SimpleQueryRow>]) -> Result<bool, DatabaseError> {
+    sql::row(results.get(..1).unwrap_or_default())?.flag(0)
 }

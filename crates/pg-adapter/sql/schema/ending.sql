@@ -65,8 +65,6 @@ $$;
 CREATE FUNCTION ownership.close_term(
     term_nonce text, how text, loss_code text, status integer, grace_ms integer, terminate boolean)
 RETURNS boolean LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    term_root text COLLATE "C";
 BEGIN
     IF NOT pg_try_advisory_xact_lock(hashtextextended(term_nonce, 0)) THEN
         IF NOT ownership.shut_fence(term_nonce, grace_ms, terminate) THEN
@@ -85,22 +83,26 @@ BEGIN
     SELECT root, token, sequencer, window_ms, takeover, role, label, host, pid, job, opened_at,
            revoked_at, (SELECT probed_at FROM beat), clock_timestamp(), coalesce(revoked, how),
            loss_code, status
-    FROM term
-    RETURNING root INTO term_root;
+    FROM term;
 
-    IF FOUND THEN
-        -- Skips locked rows: this may run ahead of a probe, which must wait for nobody.
-        DELETE FROM ownership.closed_term WHERE ctid = ANY (ARRAY(
-            SELECT ctid FROM ownership.closed_term
-            WHERE root = term_root AND (closed_at, token) <= (
-                SELECT closed_at, token FROM ownership.closed_term WHERE root = term_root
-                ORDER BY closed_at DESC, token DESC OFFSET 1000 LIMIT 1)
-            FOR UPDATE SKIP LOCKED));
-    ELSIF status IS NOT NULL THEN
+    IF NOT FOUND AND status IS NOT NULL THEN
         -- A successor was first. The work's result is still worth recording.
         UPDATE ownership.closed_term SET exit_status = status
         WHERE split_part(sequencer, ':', 5) = term_nonce;
     END IF;
     RETURN true;
+END
+$$;
+
+-- Keeps a root's last 1,000 closed terms. It may run ahead of a probe, so it waits for nobody.
+CREATE FUNCTION ownership.trim_history(of_root text)
+RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    DELETE FROM ownership.closed_term WHERE ctid = ANY (ARRAY(
+        SELECT ctid FROM ownership.closed_term
+        WHERE root = of_root AND (closed_at, token) <= (
+            SELECT closed_at, token FROM ownership.closed_term WHERE root = of_root
+            ORDER BY closed_at DESC, token DESC OFFSET 1000 LIMIT 1)
+        FOR UPDATE SKIP LOCKED));
 END
 $$;

@@ -1,6 +1,9 @@
--- Committed before the locks are given back, so that a waiter who gets them finds the term closed.
 -- Unless the record must be durable, a crash may undo it: that costs a successor one window.
 BEGIN;
-SELECT CASE WHEN NOT {durable} THEN set_config('synchronous_commit', 'off', true) END;
+{unless_durable}
 SELECT ownership.close_term({nonce}, {ending}, {loss}, {exit_status}, {grace_ms}, false);
-COMMIT
+COMMIT;
+-- After the commit, so that a waiter who gets the locks finds the term closed.
+SELECT pg_advisory_unlock_all();
+SET LOCAL synchronous_commit = off;
+SELECT ownership.trim_history({root})

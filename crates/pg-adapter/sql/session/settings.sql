@@ -6,6 +6,8 @@ SET default_transaction_isolation = 'read committed';
 SET default_transaction_read_only = off;
 SET client_min_messages = warning;
 SET jit = off;
+-- A statement that has been run once, to warm it, is not planned again.
+SET plan_cache_mode = force_generic_plan;
 -- These free a silent client's locks: when idle, in a transaction, blocked, and with a reply unread.
 SET idle_session_timeout = {window_ms};
 SET idle_in_transaction_session_timeout = {window_ms};
