@@ -42,6 +42,9 @@ pub(crate) struct Claim<'a> {
     announced: bool,
     /// Set before the term is requested, since it may be opened even if no reply comes.
     pub(crate) term_requested: bool,
+    /// Whether the latest request may outlast a short slice. A shorter one is left to finish when the
+    /// claim is given up, because a cancel that just misses the wait is an error in the server's log.
+    pub(crate) worth_cancelling: bool,
 }
 
 impl<'a> Claim<'a> {
@@ -53,6 +56,7 @@ impl<'a> Claim<'a> {
             watch: Watch::default(),
             announced: false,
             term_requested: false,
+            worth_cancelling: false,
         }
     }
 
@@ -129,8 +133,8 @@ impl<'a> Claim<'a> {
         Ok(())
     }
 
-    async fn end_lost_terms(&self) -> Result<(), ClaimError> {
-        for seen in self.watch.iter() {
+    async fn end_lost_terms(&mut self) -> Result<(), ClaimError> {
+        for seen in std::mem::take(&mut self.watch).iter() {
             let verdict = match (seen.over, seen.term.revoked) {
                 (true, _) => Verdict::Expired,
                 (false, false) => Verdict::Superseded,
@@ -152,7 +156,7 @@ impl<'a> Claim<'a> {
     /// A request of its own: merged with the wait, it would open a term for a waiter that has left.
     async fn open_term(&mut self) -> Result<Grant, ClaimError> {
         let shared = self.shared;
-        self.term_requested = true;
+        (self.term_requested, self.worth_cancelling) = (true, true);
         let sent = shared.clock.now();
         let deadline = sent.monotonic + shared.claimant.timing.probe_timeout();
         match clock::before(&*shared.clock, deadline, self.session.open_term()).await {
@@ -187,11 +191,12 @@ impl<'a> Claim<'a> {
 
     /// Gives a request the time that the server may spend `waiting`, plus a probe timeout.
     async fn ask<T>(
-        &self,
+        &mut self,
         waiting: Duration,
         request: impl Future<Output = Result<T, DatabaseError>>,
     ) -> Result<T, ClaimError> {
         let shared = self.shared;
+        self.worth_cancelling = waiting > slices::SHORT;
         let deadline = shared.now() + waiting + shared.claimant.timing.probe_timeout();
         let reply = clock::before(&*shared.clock, deadline, request).await;
         reply.unwrap_or_else(|| Err(no_reply())).map_err(|error| shared.database_error(error))

@@ -16,7 +16,7 @@ const RETRY_PAUSE: Duration = Duration::from_millis(50);
 pub(crate) enum Condition {
     /// As far as we know, it works.
     Sound,
-    /// It may be serving a request whose future was dropped.
+    /// It may be serving a long request whose future was dropped.
     Interrupted,
     /// It has been destroyed.
     Lost,

@@ -12,7 +12,7 @@ use ownership_core::{RandomId, Timing};
 
 use crate::{Barrier, Lock, Mode, OpenTerm};
 
-const SHORT: Duration = Duration::from_millis(250);
+pub(crate) const SHORT: Duration = Duration::from_millis(250);
 const LONGEST: Duration = Duration::from_secs(2);
 
 #[derive(Debug)]

@@ -46,7 +46,7 @@ pub(crate) async fn run(shared: Arc<Shared>, deadline: Moment, mut caller: Calle
     }
     // Either way the decision is final: a stopped instance cannot be activated.
     if shared.availability.snapshot().token.is_none() {
-        return give_up(shared, &*session, true).await;
+        return give_up(shared, &*session, Condition::Sound, true).await;
     }
 
     let error = DatabaseError::new(DatabaseErrorKind::Failed, "the claim's runtime has shut down");
@@ -73,7 +73,11 @@ async fn claim(
                 match unless_stopped(shared, caller, claim.run(deadline)).await {
                     Ok(grant) => return Ok((session, grant)),
                     Err(failure) => {
-                        give_up(shared, &*session, claim.term_requested).await;
+                        let condition = match claim.worth_cancelling {
+                            true => Condition::Interrupted,
+                            false => Condition::Sound,
+                        };
+                        give_up(shared, &*session, condition, claim.term_requested).await;
                         failure
                     }
                 }
@@ -113,11 +117,16 @@ async fn unless_stopped<T>(
     Err(ClaimError::Closed { root: shared.root() })
 }
 
-async fn give_up(shared: &Shared, session: &dyn ClaimSession, term_requested: bool) {
+async fn give_up(
+    shared: &Shared,
+    session: &dyn ClaimSession,
+    condition: Condition,
+    term_requested: bool,
+) {
     let own_term =
         term_requested.then_some(Closing { ending: Ending::Abandoned, exit_status: None });
     // If this fails, the server frees the locks within a window, and a successor waits out the term.
-    drop(release(shared, session, Condition::Interrupted, own_term).await);
+    drop(release(shared, session, condition, own_term).await);
 }
 
 /// Keeps the term until the instance is closed or dropped.
