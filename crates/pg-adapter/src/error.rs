@@ -69,6 +69,10 @@ fn from_server(error: &DbError) -> DatabaseError {
         SqlState::INSUFFICIENT_PRIVILEGE => {
             (Kind::NotPermitted, Some("have an administrator run `ownerctl init --grant ROLE`"))
         }
+        // A timeout that fires just as a statement ends is reported as a user's request.
+        SqlState::QUERY_CANCELED => {
+            (Kind::Failed, Some("if nobody cancelled it, raise the role's statement_timeout"))
+        }
         SqlState::INVALID_CATALOG_NAME => (Kind::LoginRefused, None),
         SqlState::TOO_MANY_CONNECTIONS
         | SqlState::IDLE_IN_TRANSACTION_SESSION_TIMEOUT

@@ -2,10 +2,10 @@
 
 use ownership_core::{DatabaseError, Sequencer};
 use tokio_postgres::Transaction;
+use tokio_postgres::error::SqlState;
 use tokio_postgres::types::Type;
 
-use crate::error::from_driver;
-use crate::sql;
+use crate::error::{code, from_driver};
 
 /// The SQLSTATE that `ownership.fence` raises for a term that has ended.
 pub const SQLSTATE_STALE: &str = "OW001";
@@ -79,7 +79,7 @@ impl FenceError {
         match self {
             Self::Stale { .. } => Some(SQLSTATE_STALE),
             Self::Invalid { .. } => Some(SQLSTATE_INVALID),
-            Self::Database(error) => sql::state(error),
+            Self::Database(error) => code(error).map(SqlState::code),
         }
     }
 }

@@ -6,6 +6,7 @@
 
 use std::fmt;
 use std::future::poll_fn;
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
@@ -13,6 +14,7 @@ use std::time::Duration;
 use ownership_core::{DatabaseError, DatabaseErrorKind};
 use tokio::sync::watch;
 use tokio::task::AbortHandle;
+use tokio_postgres::error::SqlState;
 use tokio_postgres::{AsyncMessage, Client, Connection, SimpleQueryMessage, SimpleQueryRow};
 
 use crate::connect::{CancelRequest, Route, Stream};
@@ -159,25 +161,29 @@ impl Link {
         sql: &str,
         patience: Duration,
     ) -> Result<Vec<Vec<SimpleQueryRow>>, DatabaseError> {
-        let cancel_if_stuck = async {
-            tokio::time::sleep(patience).await;
-            drop(self.cancel().await);
-            std::future::pending().await
-        };
         let warnings = self.warnings();
         let mut unanswered = CancelOnDrop(Some(self));
-        let results = tokio::select! {
-            biased;
-            results = self.query(sql) => results,
-            never = cancel_if_stuck => never,
+        let mut reply = pin!(self.query(sql));
+        let results = match tokio::time::timeout(patience, &mut reply).await {
+            Ok(results) => results,
+            Err(_) => {
+                drop(self.cancel().await);
+                reply.await.map_err(|cause| {
+                    match error::code(&cause) {
+ Some(&SqlState::QUERY_CANCELED) => error::unreachable(format!("the server did not commit within {patience:?}; look for a session that blocks it")),
+ _ => cause }
+                })
+            }
         };
         unanswered.0 = None;
-        if results.is_ok() && self.warnings() != warnings {
+        let results = results?;
+        // A message that returns no row has written nothing, and its warning is about something else.
+        if self.warnings() != warnings && results.iter().any(|rows| !rows.is_empty()) {
             let message =
                 "the commit came with a warning, so a synchronous standby may not have it";
             return Err(DatabaseError::new(DatabaseErrorKind::Failed, message));
         }
-        results
+        Ok(results)
     }
 
     /// How many warnings the server has sent. A request's are counted before its reply is seen.

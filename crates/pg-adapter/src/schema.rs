@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use ownership_core::{DatabaseError, DatabaseErrorKind, RandomId};
+use tokio_postgres::error::SqlState;
 
 use crate::Link;
-use crate::error::unexpected;
+use crate::error::{code, unexpected};
 use crate::sql::{self, Columns, statement};
 
 /// A schema names the oldest client version that may use it.
@@ -71,7 +72,7 @@ pub(crate) async fn timeline(link: &Link) -> Result<Option<u32>, DatabaseError> 
     let results = match link.query(&statement!("session/timeline.sql")).await {
         Ok(results) => results,
         // Classes 53 and 57, a lack of resources and a cancel, are accidents and no refusal.
-        Err(error) => match sql::state(&error) {
+        Err(error) => match code(&error).map(SqlState::code) {
             Some(code) if !error.is_transient() && !matches!(code.get(..2), Some("53" | "57")) => {
                 return Ok(None);
             }

@@ -14,7 +14,7 @@ use storage_claim::{
 use tokio_postgres::SimpleQueryRow;
 use tokio_postgres::error::SqlState;
 
-use crate::error::{unexpected, unreachable};
+use crate::error::{code, unexpected, unreachable};
 use crate::requests::Requests;
 use crate::sql::{self, Columns, statement};
 use crate::{Link, records};
@@ -192,12 +192,12 @@ impl ClaimSession for PgSession {
 
     async fn release(&self, closing: Option<Closing>) -> Result<bool, DatabaseError> {
         let error = match self.release_once(closing).await {
-            Err(error) if sql::state(&error).is_some() => error,
+            Err(error) if code(&error).is_some() => error,
             outcome => return outcome,
         };
         // The message was cut short, perhaps inside its transaction, and the locks are still held.
         drop(self.query("ROLLBACK").await);
-        if sql::state(&error) == Some(SqlState::QUERY_CANCELED.code()) {
+        if code(&error) == Some(&SqlState::QUERY_CANCELED) {
             // A cancel that was meant for an earlier request can hit this one.
             return self.release_once(closing).await;
         }

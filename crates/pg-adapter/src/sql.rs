@@ -84,11 +84,6 @@ fn call(function: &str, lock: Lock) -> String {
     }
 }
 
-/// The SQLSTATE, if the server reported the error.
-pub(crate) fn state(error: &DatabaseError) -> Option<&str> {
-    Some(error.cause()?.downcast_ref::<tokio_postgres::Error>()?.code()?.code())
-}
-
 /// The rows of the last statement that has columns.
 pub(crate) fn rows(results: &[Vec<SimpleQueryRow>]) -> &[SimpleQueryRow] {
     results.last().map_or(&[], Vec::as_slice)
