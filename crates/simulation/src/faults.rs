@@ -149,5 +149,8 @@ impl Fault {
 fn kill(host: &Arc<Host>, restart: Moment) {
     host.world.executor.kill(|name| name == Some(host.name));
     host.condition().dead_until = restart;
+    if let Some(instance) = oracle::latest_on(host) {
+        instance.facts().waiting = false;
+    }
     service::start(host);
 }

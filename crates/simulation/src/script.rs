@@ -118,9 +118,12 @@ fn settled(world: &World, hosts: &[Arc<Host>]) -> Option<Settled> {
             return None;
         }
     }
+    // Two standalones that wait in turns may never leave the queue empty for a newcomer behind them.
+    let queued = waiters.iter().filter(|waiter| waiter.role == Role::Standalone).count() > 1;
     let informed = |waiter: &Arc<Instance>| {
         let mut rivals = owners.iter().filter(|owner| owner.conflicts_with(waiter)).peekable();
-        rivals.peek().is_some() && rivals.all(|owner| waiter.facts().seen.contains(&owner.token()))
+        (rivals.peek().is_some() || queued && !owners.is_empty())
+            && rivals.all(|owner| waiter.facts().seen.contains(&owner.token()))
     };
     waiters.iter().all(informed).then_some(Settled { owners, waiters })
 }

@@ -104,7 +104,7 @@ impl Authority for Spy<MemoryAuthority> {
         let mut facts = self.instance.facts();
         self.instance.check(Rule::OneClaim, !facts.connected, format_args!("has two sessions"));
         (facts.session, facts.connected) = (Some(inner.nonce()), true);
-        facts.seen.clear();
+        (facts.seen, facts.watching_since) = (Vec::new(), self.now());
         Ok(Box::new(Spy { instance: self.instance.clone(), inner }))
     }
 
