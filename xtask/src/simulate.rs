@@ -64,14 +64,14 @@ const VARIANTS: [Variant; 6] = [
     Variant {
         name: "a claimant that gives up closes the term that it waited for",
         file: "crates/storage-claim/src/tenure.rs",
-        sound: "give_up(shared, &*session, claim.term_requested).await;",
+        sound: "give_up(shared, &*session, condition, claim.term_requested).await;",
         broken: "let lost = session.lost_terms().await.unwrap_or_default();
                  for term in session.conflicting_terms().await.unwrap_or_default() {
                      if lost.contains(&term) {
                          drop(session.end_term(term.nonce, crate::Verdict::Expired).await);
                      }
                  }
-                 give_up(shared, &*session, claim.term_requested).await;",
+                 give_up(shared, &*session, condition, claim.term_requested).await;",
     },
     Variant {
         name: "the window is counted from the reply",

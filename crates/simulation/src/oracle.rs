@@ -19,8 +19,6 @@ pub(crate) struct Oracle {
     instances: Vec<Arc<Instance>>,
     /// The instances that have claimed, in the order in which they became active.
     owners: Vec<Arc<Instance>>,
-    /// How many of them the SQL fence may have lost in a failover, together with their writes.
-    forgotten: usize,
     /// A resource with a fence of its own, and the terms that have written to it.
     marks: HighWaterMarks,
     marked_by: Vec<Arc<Instance>>,
@@ -29,8 +27,8 @@ pub(crate) struct Oracle {
 }
 
 impl Oracle {
-    pub(crate) fn forget_successors(&mut self) {
-        self.forgotten = self.owners.len();
+    pub(crate) fn forget_successors(&self) {
+        self.instances.iter().for_each(|instance| instance.facts().forgotten = true);
     }
 
     pub(crate) fn owners(&self) -> &[Arc<Instance>] {
@@ -70,6 +68,8 @@ pub(crate) struct Facts {
     pub(crate) last_request: Moment,
     /// The end of the window of the last probe that was confirmed within the window before.
     pub(crate) window_end: Moment,
+    /// A failover has lost commits since it connected, perhaps its term and its writes among them.
+    pub(crate) forgotten: bool,
     /// A probe has failed.
     pub(crate) refuted: bool,
     /// It is in a claim that has no deadline and will not be cancelled.
@@ -202,7 +202,7 @@ impl Instance {
     /// A fenced transaction of this term has committed.
     pub(crate) fn wrote_sql(&self) {
         let oracle = lock(&self.host.world.oracle);
-        for other in &oracle.owners[oracle.forgotten..] {
+        for other in oracle.owners.iter().filter(|other| !other.facts().forgotten) {
             let replaced = self.conflicts_with(other) && other.token() > self.token();
             self.check(Rule::FencedWrites, !replaced, format_args!("commits after {other} began"));
         }

@@ -103,7 +103,7 @@ impl Authority for Spy<MemoryAuthority> {
         let inner = self.pass_as("connect", connect, |_, f| f.write_str("connected")).await?;
         let mut facts = self.instance.facts();
         self.instance.check(Rule::OneClaim, !facts.connected, format_args!("has two sessions"));
-        (facts.session, facts.connected) = (Some(inner.nonce()), true);
+        (facts.session, facts.connected, facts.forgotten) = (Some(inner.nonce()), true, false);
         (facts.seen, facts.watching_since) = (Vec::new(), self.now());
         Ok(Box::new(Spy { instance: self.instance.clone(), inner }))
     }

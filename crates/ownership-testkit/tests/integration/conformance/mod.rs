@@ -177,6 +177,8 @@ impl Subject {
         let fenced =
             client.batch_execute(&format!("BEGIN; SELECT ownership.fence('{term}')")).await;
         let Err(error) = fenced else { return Ok(Transaction::Postgres(client)) };
+        // The error is sent before the transaction gives back its lock.
+        client.batch_execute("ROLLBACK").await.unwrap();
         match error.code().map(|code| code.code()) {
             Some(SQLSTATE_STALE) => Err(MemoryFenceError::Stale),
             Some(SQLSTATE_INVALID) => Err(MemoryFenceError::Invalid),
