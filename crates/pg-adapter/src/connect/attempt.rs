@@ -204,7 +204,10 @@ impl Attempt<'_> {
         route: &mut Route,
         refusal: DatabaseError,
     ) -> Result<Link, DatabaseError> {
-        let by_rule = error::code(&refusal) == Some(&SqlState::INVALID_AUTHORIZATION_SPECIFICATION);
+        // PAM and LDAP give a wrong password the same SQLSTATE, and would ask for it again in the
+        // clear. The file's name is the same in every language.
+        let by_rule = error::code(&refusal) == Some(&SqlState::INVALID_AUTHORIZATION_SPECIFICATION)
+            && refusal.to_string().contains("pg_hba.conf");
         let by_server = error::code(&refusal).is_some() && refusal.kind() == Kind::LoginRefused;
         let (encryption, how) = match (self.settings.tls.mode, &route.encryption, &route.address) {
             (Mode::Allow, _, Address::Tcp(_)) if by_server => (Encryption::Required, "with TLS"),

@@ -68,7 +68,7 @@ impl Target {
     }
 
     /// Asks `callback` for the password on every connect, under the deadline, in place of any
-    /// other password. If it fails, so does the connect, as `LoginRefused`.
+    /// other password. If it fails, so does the connect, as `Unreachable`.
     #[must_use]
     pub fn with_password<C, F, E>(self, callback: C) -> Self
     where

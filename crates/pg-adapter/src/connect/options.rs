@@ -142,13 +142,26 @@ impl Options {
         let mut after_password = false;
         for (key, value) in pairs {
             let secret = key.ends_with("password") || holds_secret(&value);
+            if is_known(&key) && value.contains("sslmode=") {
+                return Err("`sslmode` is inside another option's value, where it has no effect; \
+                            check what separates the options, and that none is empty"
+                    .into());
+            }
             if let Some(name) = setting(&key) {
                 let escaped = format!("{name}={value}").replace('\\', r"\\").replace(' ', r"\ ");
                 settings += &format!(" -c {escaped}");
             } else if let Some(name) = find(&key) {
+                // Taken for "not given", it would hide the variable and mean the weak default.
+                if value.is_empty() && matches!(name, "sslmode" | "channel_binding") {
+                    return Err(format!("`{name}` is empty"));
+                }
                 written.insert(name, value);
             } else if key == "ssl" && value == "true" {
-                written.insert("sslmode", "require".into());
+                // JDBC's spelling asks for TLS, and must not undo a request to verify it.
+                let mode = written.entry("sslmode").or_default();
+                if !mode.to_ascii_lowercase().starts_with("verify") {
+                    *mode = "require".into();
+                }
             } else if after_password {
                 return Err("the option after the password is unknown; if it is a part of the \
                             password, quote or percent-encode that"

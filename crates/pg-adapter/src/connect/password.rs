@@ -7,7 +7,9 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::{fs, io};
 
-use ownership_core::{DatabaseError, DatabaseErrorKind};
+use ownership_core::DatabaseError;
+
+use crate::error;
 
 type Cause = Box<dyn Error + Send + Sync>;
 type Answer = Pin<Box<dyn Future<Output = Result<String, Cause>> + Send>>;
@@ -28,12 +30,11 @@ impl Callback {
         }))
     }
 
-    /// A failure is final: only the callback knows which of its errors are worth retrying.
+    /// A failure is transient, or one outage of a token service would end a standby's wait. A
+    /// callback that never works still fails a claim, at its first connect.
     pub(super) async fn ask(&self) -> Result<String, DatabaseError> {
-        (self.0)().await.map_err(|cause| {
-            let message = format!("the password callback failed: {cause}");
-            DatabaseError::new(DatabaseErrorKind::LoginRefused, message)
-        })
+        let answer = (self.0)().await;
+        answer.map_err(|cause| error::unreachable(format!("the password callback failed: {cause}")))
     }
 }
 

@@ -56,6 +56,8 @@ impl ServerCertVerifier for Verifier {
             let mut store = RootCertStore::empty();
             store.add_parsable_certificates(roots.iter().cloned());
             let parsed = ParsedCertificate::try_from(certificate)?;
+            // rustls would blame such a certificate for being a root, which is not what to mend.
+            let self_signed = fields.issuer == fields.subject;
             let algorithms = self.algorithms.all;
             verify_server_cert_signed_by_trust_anchor(
                 &parsed,
@@ -63,7 +65,13 @@ impl ServerCertVerifier for Verifier {
                 intermediates,
                 now,
                 algorithms,
-            )?;
+            )
+            .map_err(|cause| match cause {
+                Error::InvalidCertificate(CertificateError::Other(_)) if self_signed => {
+                    CertificateError::UnknownIssuer.into()
+                }
+                cause => cause,
+            })?;
         }
         if self.check_name && !has_only_common_name(&fields, &name.to_str()) {
             verify_server_name(&ParsedCertificate::try_from(certificate)?, name)?;

@@ -70,13 +70,14 @@ async fn the_callback_is_asked_on_every_connect_under_the_deadline() {
     let postgres = server_with_passwords().await;
     let url = postgres.url_as("old", "postgres") + "?password=overridden";
     let calls = AtomicUsize::new(0);
-    let answers = [Ok("old"), Ok("expired"), Err("no token")];
+    let answers = [Ok("old"), Ok("expired"), Err("no token"), Ok("old")];
     let rotating = target(&url).with_password(move || {
         ready(answers[calls.fetch_add(1, Ordering::SeqCst)].map(String::from))
     });
     rotating.connect().await.unwrap();
     assert_fails(rotating.connect().await, Kind::LoginRefused, "authentication failed");
-    assert_fails(rotating.connect().await, Kind::LoginRefused, "no token");
+    assert_fails(rotating.connect().await, Kind::Unreachable, "no token");
+    rotating.connect().await.unwrap();
 
     tokio::time::pause();
     let stuck = target(&url).with_password(pending::<Result<String, String>>);

@@ -91,7 +91,14 @@ async fn modes_mean_what_they_mean_to_psql_without_its_silent_downgrades() {
         | sslrootcert=$FILES/other.crt | !UnknownIssuer | postgres postgres plain
         | user=bound password=wrong | !authentication failed | bound postgres plain
         | sslmode=require sslrootcert=$FILES/absent | !absent | postgres postgres tls
+        | user=certified | !certificate | certified postgres plain
         | sslcert=$FILES/absent | !absent | postgres postgres tls
+        | postgres://?sslmode=disable&ssl=true | postgres postgres tls
+        | postgres://?sslmode=verify-ca&ssl=true | !needs `sslrootcert` | postgres postgres tls
+        PGSSLMODE=verify-full | sslmode='' | !`sslmode` is empty
+        PGCHANNELBINDING=require | channel_binding='' | !`channel_binding` is empty
+        | postgres://?application_name=a?sslmode=verify-ca | !`sslmode` is inside
+        | password= sslmode=verify-ca | !`sslmode` is inside | postgres postgres tls
     ";
     compare(&postgres, &files, table).await;
 }
@@ -104,7 +111,7 @@ async fn home_made_certificates_are_checked_as_psql_checks_them() {
         let table = format!(
             "| sslmode=verify-full sslrootcert=$FILES/{root}.crt | postgres postgres tls
              | sslmode=verify-full sslrootcert=$FILES/{root}.crt host=::1 | !certificate
-             | sslmode=verify-ca sslrootcert=$FILES/other.crt | !certificate"
+             | sslmode=verify-ca sslrootcert=$FILES/other.crt | !UnknownIssuer"
         );
         compare(&builder.start().await.unwrap(), &files, &table).await;
     }
