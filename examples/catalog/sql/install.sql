@@ -1,9 +1,12 @@
--- Creates the root's schema, which is the session's search_path, unless it is there.
+-- Creates the root's tables in its schema, which is the session's search_path, unless they are there.
 DO $install$ BEGIN
 IF to_regclass('blob') IS NOT NULL THEN
     RETURN;
 END IF;
-EXECUTE 'CREATE SCHEMA IF NOT EXISTS ' || current_setting('search_path');
+-- IF NOT EXISTS would need CREATE on the database, even for a schema that was made beforehand.
+IF current_schema() IS NULL THEN
+    EXECUTE 'CREATE SCHEMA ' || current_setting('search_path');
+END IF;
 
 -- A blob goes pending -> live -> dead, or pending -> dead, and never back. It is live exactly while
 -- an object or a part refers to it.

@@ -69,6 +69,11 @@ impl Config {
             .takeover(if self.immediate { Takeover::Immediate } else { Takeover::Safe }))
     }
 
+    /// Where the root's tables are.
+    pub fn schema(&self) -> String {
+        format!("catalog_{}", self.root)
+    }
+
     /// The exclusive barriers that this role writes under.
     pub fn barriers(&self) -> &'static [&'static str] {
         match self.role {

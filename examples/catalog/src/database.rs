@@ -21,7 +21,7 @@ impl Database {
         let url = config.pool_url.as_ref().unwrap_or(&config.database_url);
         let connector = Connector {
             builder: StorageOwnership::builder(url, &config.root),
-            root: config.root.clone(),
+            schema: config.schema(),
             timeout: config.query_timeout,
         };
         // Finds a bad URL now, not at the first request.
@@ -47,9 +47,20 @@ impl Database {
 
     /// Until the first writer has made the tables, the catalog is empty.
     pub async fn read(&self, sql: &str, params: Params<'_>) -> Result<Vec<Row>> {
-        self.with(async |client| match client.query(sql, params).await {
-            Err(error) if error.code() == Some(&SqlState::UNDEFINED_TABLE) => Ok(Vec::new()),
-            rows => Ok(rows?),
+        let schema = &self.0.manager().schema;
+        self.with(async |client| {
+            match client.query(sql, params).await {
+                Err(error) if error.code() == Some(&SqlState::UNDEFINED_TABLE) => {}
+                rows => return Ok(rows?),
+            }
+            // A table is also "undefined" to a role that may not use its schema.
+            let usable = "SELECT has_schema_privilege(schemaname, 'USAGE') FROM pg_tables \
+                          WHERE schemaname = $1 AND tablename = 'blob'";
+            match client.query_opt(usable, &[schema]).await?.map(|row| row.get(0)) {
+                None => Ok(Vec::new()),
+                Some(true) => Ok(client.query(sql, params).await?),
+                Some(false) => Err(Error::unavailable(format!("the role lacks USAGE on {schema}"))),
+            }
         })
         .await
     }
@@ -58,7 +69,7 @@ impl Database {
 /// Connects as the session does, with its TLS and its password.
 struct Connector {
     builder: Builder,
-    root: String,
+    schema: String,
     timeout: Duration,
 }
 
@@ -69,7 +80,7 @@ impl Manager for Connector {
     async fn create(&self) -> Result<Client> {
         let client = self.builder.connect().await.map_err(Error::unavailable)?;
         let millis = self.timeout.as_millis().to_string();
-        client.execute(include_str!("../sql/settings.sql"), &[&self.root, &millis]).await?;
+        client.execute(include_str!("../sql/settings.sql"), &[&self.schema, &millis]).await?;
         Ok(client)
     }
 

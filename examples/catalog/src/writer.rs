@@ -29,7 +29,10 @@ pub struct Writer(Fenced);
 impl Writer {
     pub async fn open(service: &'static Service, term: &Term) -> Result<Self> {
         let fenced = Fenced::open(service, WRITER, term).await?;
-        fenced.execute(include_str!("../sql/install.sql"), &[]).await?;
+        fenced.execute(include_str!("../sql/install.sql"), &[]).await.map_err(|cause| {
+            let schema = service.config.schema();
+            Error::internal(format!("cannot make the tables in the schema {schema}: {cause}"))
+        })?;
         // Earlier writers are now shut out of both resources, so what they began is over.
         let give_up = "UPDATE blob SET state = 'dead', publishing = false \
                        WHERE state <> 'live' AND publishing";

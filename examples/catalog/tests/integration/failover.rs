@@ -212,3 +212,17 @@ async fn what_is_acknowledged_survives_a_crash_of_a_server_that_commits_lazily()
     writer.exits_for_loss().await;
     site.start("reader", "").await.http.get("kept").await.holds(b"content");
 }
+
+#[tokio::test]
+async fn what_is_acknowledged_survives_a_crash_of_a_server_that_turned_lazy_meanwhile() {
+    let postgres = Postgres::builder().setting("wal_writer_delay", "10s").start();
+    let site = Site::on(postgres.await.unwrap()).await;
+    let mut writer = site.start("writer", "").await;
+    site.run("ALTER SYSTEM SET synchronous_commit = off").await;
+    site.run("SELECT pg_reload_conf()").await;
+    site.until(1, "current_setting('synchronous_commit') level WHERE level = 'off'").await;
+    writer.http.put("kept", "content").await;
+    site.postgres.crash().await.unwrap();
+    writer.exits_for_loss().await;
+    site.start("reader", "").await.http.get("kept").await.holds(b"content");
+}

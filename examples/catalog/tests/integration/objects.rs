@@ -87,6 +87,30 @@ async fn reader_and_worker_may_start_before_any_table_exists() {
 }
 
 #[tokio::test]
+async fn roles_without_privileges_are_told_so_and_never_shown_an_empty_catalog() {
+    let site = Site::new().await;
+    site.run("CREATE ROLE app LOGIN; CREATE ROLE guest LOGIN").await;
+    let _installs_ownership = site.start("reader", "").await;
+    site.run("GRANT USAGE ON SCHEMA ownership TO app").await;
+    let pool = |role| format!("--pool-url={}", site.postgres.url_as(role, "postgres"));
+
+    let mut refused = site.spawn("writer", &pool("app")).await;
+    assert_eq!(refused.exit().await.code(), Some(1));
+    assert!(refused.stderr().contains("cannot make the tables in the schema catalog_catalog"));
+
+    site.run("CREATE SCHEMA catalog_catalog AUTHORIZATION app").await;
+    let writer = site.start("writer", &pool("app")).await;
+    writer.http.put("a", "content").await;
+
+    let reader = site.start("reader", &pool("guest")).await;
+    reader.http.get("a").await.refuses(503, "USAGE");
+    reader.http.ask("GET /objects").await.refuses(503, "USAGE");
+    site.run("GRANT USAGE ON SCHEMA catalog_catalog TO guest").await;
+    site.run("GRANT SELECT ON ALL TABLES IN SCHEMA catalog_catalog TO guest").await;
+    reader.http.get("a").await.holds(b"content");
+}
+
+#[tokio::test]
 async fn roots_in_one_database_have_their_own_catalogs() {
     let site = Site::new().await;
     std::fs::create_dir(site.dir().with_file_name("other")).unwrap();

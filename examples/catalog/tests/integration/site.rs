@@ -228,7 +228,7 @@ impl Node {
         assert!(self.stderr().contains("ownership was lost: "));
     }
 
-    fn stderr(&self) -> String {
+    pub fn stderr(&self) -> String {
         fs::read_to_string(&self.log).unwrap_or_default()
     }
 }
