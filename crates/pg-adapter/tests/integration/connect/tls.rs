@@ -149,6 +149,16 @@ async fn an_encrypted_link_says_so_and_can_cancel() {
 }
 
 #[tokio::test]
+async fn direct_negotiation_needs_postgresql_17_and_never_falls_back() {
+    let postgres = serving(&certificates(), "server").start().await.unwrap();
+    let direct = target(&(postgres.url() + "?sslmode=require&sslnegotiation=direct"));
+    match postgres.major_version() {
+        17.. => assert!(direct.connect().await.unwrap().server().tls),
+        _ => assert_fails(direct.connect().await, Kind::Unreachable, "handshake failed"),
+    }
+}
+
+#[tokio::test]
 async fn certificates_are_not_read_for_a_server_without_tls() {
     let postgres = Postgres::start().await.unwrap();
     let link = target(&(postgres.url() + "?sslrootcert=/nonexistent")).connect().await.unwrap();
