@@ -48,6 +48,10 @@ impl Failure {
         Self { remedy: Some(remedy.to_string()), ..self }
     }
 
+    pub fn status(&self) -> u8 {
+        self.status
+    }
+
     /// Prints the lines, and gives the status.
     pub fn report(self) -> u8 {
         self.cause.into_iter().chain(self.remedy).for_each(output::say);
@@ -114,7 +118,8 @@ impl From<clap::Error> for Failure {
         let one_line = |text: &str| text.split_whitespace().collect::<Vec<_>>().join(" ");
         // What follows `--` is the program, so clap's advice to put a stray option there is wrong.
         let lines: Vec<_> = text.lines().filter(|line| !line.contains("tip: to pass")).collect();
-        let text = lines.join("\n");
+        // With DATABASE_URL set, its usage line would show the option as required.
+        let text = lines.join("\n").replace(" --url <URL> ", " ");
         let paragraphs = text.trim_start_matches("error: ").split("\n\n").map(one_line);
         let mut paragraphs = paragraphs.filter(|paragraph| !paragraph.is_empty());
         let failure = Self::new(USAGE, paragraphs.next().unwrap_or_default());

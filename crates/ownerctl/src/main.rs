@@ -9,6 +9,7 @@ mod completions;
 mod diagnose;
 mod duration;
 mod failure;
+mod name;
 mod output;
 mod run;
 

@@ -46,15 +46,21 @@ pub fn safe(text: &str) -> String {
 pub fn without_passwords(mut message: String) -> String {
     for argument in std::env::args_os().skip(1) {
         let argument = argument.to_string_lossy();
-        let value = argument.strip_prefix("--").and_then(|option| option.split_once('='));
-        let value = value.map_or(&*argument, |(_, value)| value);
-        let has_login = value.rsplit_once('@').is_some_and(|(login, _)| login.contains(':'));
-        if has_login || value.to_lowercase().replace(' ', "").contains("password=") {
-            message = message.replace(value, "<hidden>");
-            message = message.replace(&format!("{value:?}"), "<hidden>");
+        // clap cuts an option at its first `=`, even where that is inside a URL, and quotes a half.
+        let halves = argument.split_once('=').filter(|_| argument.starts_with("--"));
+        let (option, value) = halves.unwrap_or(("", &argument));
+        let secrets = [(option, option.contains(':')), (value, may_hold_password(value))];
+        for (text, _) in secrets.into_iter().filter(|&(_, is_secret)| is_secret) {
+            message = message.replace(text, "<hidden>");
+            message = message.replace(&format!("{text:?}"), "<hidden>");
         }
     }
     message
+}
+
+fn may_hold_password(text: &str) -> bool {
+    text.rsplit_once('@').is_some_and(|(login, _)| login.contains(':'))
+        || text.to_lowercase().replace(' ', "").contains("password=")
 }
 
 #[test]

@@ -4,6 +4,7 @@ use storage_ownership::Admin;
 
 use super::format;
 use crate::failure::Failure;
+use crate::name;
 
 const EXAMPLES: &str = "\
 A database restored from an older backup would issue tokens again. Stop the old owners, then advance
@@ -17,6 +18,7 @@ Examples:
 #[command(after_help = EXAMPLES)]
 pub struct Args {
     /// The root, which need not have been claimed yet
+    #[arg(value_parser = name::parse)]
     root: String,
 
     /// The next token will be above this, which is at most 2^62

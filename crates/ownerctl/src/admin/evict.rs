@@ -4,6 +4,7 @@ use storage_ownership::{Admin, Eviction};
 
 use super::format;
 use crate::failure::Failure;
+use crate::name;
 
 const EXAMPLES: &str = "\
 The SQL fence refuses the term from then on, and its session is terminated. A successor starts once
@@ -18,6 +19,7 @@ Examples:
 #[command(after_help = EXAMPLES)]
 pub struct Args {
     /// The term's root
+    #[arg(value_parser = name::parse)]
     root: String,
 
     /// The term's token, as `ownerctl status` shows it

@@ -8,7 +8,7 @@ use storage_ownership::{Admin, TermRecord};
 use super::format::{self, or_dash, timestamp};
 use super::picture;
 use crate::failure::Failure;
-use crate::output;
+use crate::{name, output};
 
 const EXAMPLES: &str = "\
 Endings:
@@ -29,6 +29,7 @@ Examples:
 #[command(after_help = EXAMPLES)]
 pub struct Args {
     /// The root. Its open terms and its last 1,000 closed ones are on record
+    #[arg(value_parser = name::parse)]
     root: String,
 
     /// Print an array of objects, for scripts

@@ -4,7 +4,7 @@ use storage_ownership::Admin;
 
 use super::format;
 use crate::failure::Failure;
-use crate::output;
+use crate::{name, output};
 
 const EXAMPLES: &str = "\
 A role with CREATE on the database needs none of this: its first claim installs the schema.
@@ -19,7 +19,7 @@ Examples:
 #[command(after_help = EXAMPLES)]
 pub struct Args {
     /// Let this database role claim, fence and operate roots. Its name is case-sensitive
-    #[arg(long, value_name = "ROLE")]
+    #[arg(long, value_name = "ROLE", value_parser = name::parse)]
     grant: Option<String>,
 
     /// Print the SQL for psql, and do not connect

@@ -5,6 +5,7 @@ use storage_ownership::{Admin, StatusRecord};
 
 use super::format::{self, brief, or_dash, timestamp};
 use crate::failure::Failure;
+use crate::name;
 
 const EXAMPLES: &str = "\
 States:
@@ -21,6 +22,7 @@ Examples:
 #[command(after_help = EXAMPLES)]
 pub struct Args {
     /// Only this root
+    #[arg(value_parser = name::parse)]
     root: Option<String>,
 
     /// Print an array of objects, for scripts

@@ -20,7 +20,7 @@ use storage_ownership::{Admin, CloseOptions, Role, StorageOwnership, Takeover, T
 use self::schedule::Schedule;
 use self::supervisor::{Outcome, Supervisor};
 use crate::failure::{Failure, LOST, USAGE};
-use crate::{duration, output};
+use crate::{duration, name, output};
 
 /// How long a run that never started waits for the server to confirm that it holds nothing. After
 /// that, exiting closes the socket, which frees the locks too.
@@ -47,6 +47,7 @@ Examples:
 #[command(after_help = AFTER_HELP)]
 pub struct Args {
     /// The name of what is owned
+    #[arg(value_parser = name::parse)]
     root: String,
 
     /// Standalone is alone. One writer, one worker and any readers can run side by side
@@ -68,11 +69,11 @@ pub struct Args {
     takeover: Takeover,
 
     /// How this run is named to operators and waiters [default: the program's name]
-    #[arg(long, value_name = "TEXT")]
+    #[arg(long, value_name = "TEXT", value_parser = name::parse)]
     label: Option<String>,
 
     /// Do nothing, and exit with 0, if a run with this key has succeeded on this root
-    #[arg(long, value_name = "KEY")]
+    #[arg(long, value_name = "KEY", value_parser = name::parse)]
     once: Option<String>,
 
     /// The program and its arguments. No shell is involved
@@ -116,7 +117,7 @@ pub async fn run(args: &Args, url: &str) -> Result<(), Failure> {
             not_started.map(drop)
         }
     };
-    supervisor.finish().await;
+    supervisor.finish(result.as_ref().err().map_or(0, Failure::status)).await;
     result
 }
 
@@ -126,11 +127,6 @@ fn describe(
     program: &Path,
     schedule: Schedule,
 ) -> Result<StorageOwnership, Failure> {
-    // As a root it would be stored and shown, password and all.
-    if ["postgres://", "postgresql://"].iter().any(|scheme| args.root.starts_with(scheme)) {
-        return Err(Failure::new(USAGE, "the root is a database's URL")
-            .remedy("give the URL with --url, and a name such as media as the root"));
-    }
     if args.once.is_some() && args.role == Role::Reader {
         return Err(Failure::new(USAGE, "--once cannot work for readers, which run side by side")
             .remedy("use another --role"));

@@ -10,6 +10,7 @@
 use std::ffi::{OsStr, OsString};
 use std::io;
 use std::pin::pin;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use rustix::process::{Signal, WaitId, WaitIdOptions, WaitIdStatus, kill_process, waitid};
@@ -53,6 +54,8 @@ pub struct Supervisor {
     forwarded_interrupt: bool,
     /// Whether a Ctrl-C ended the program and missed our own group.
     owes_interrupt: bool,
+    /// Whether a Ctrl-C reached our own group.
+    got_ctrl_c: &'static AtomicBool,
 }
 
 impl Supervisor {
@@ -70,6 +73,7 @@ impl Supervisor {
         let mut signals = Signals::default();
         signals.listen(&FORWARDED)?;
         signals.listen(&[Signal::CHILD])?;
+        let got_ctrl_c = sys::watch_for_ctrl_c()?;
         Ok(Self {
             schedule,
             group,
@@ -82,6 +86,7 @@ impl Supervisor {
             exit: None,
             forwarded_interrupt: false,
             owes_interrupt: false,
+            got_ctrl_c,
         })
     }
 
@@ -248,7 +253,8 @@ impl Supervisor {
     }
 
     /// Leaves no process behind, zombies included. The program is dead or has never started.
-    pub async fn finish(mut self) {
+    /// Does not return if a Ctrl-C is the cause of `status`.
+    pub async fn finish(mut self, status: u8) {
         self.group.signal(Signal::KILL);
         self.watchdog.iter().for_each(Watchdog::dismiss);
         let both_gone = async {
@@ -264,6 +270,14 @@ impl Supervisor {
         if self.owes_interrupt {
             // So that the script or the `make` that started us stops too.
             let _ = rustix::process::kill_current_process_group(Signal::INT);
+        }
+        // bash goes on with its script or loop unless we die of the signal, and then reports the
+        // same status. A session's leader has no shell to tell.
+        if (self.owes_interrupt || self.got_ctrl_c.load(Ordering::Relaxed))
+            && status == signals::status(Signal::INT.as_raw())
+            && !sys::leads_session()
+        {
+            sys::die_of_interrupt();
         }
     }
 }

@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::{io, mem, ptr};
 
 use rustix::process::{Pid, Signal};
@@ -42,6 +43,12 @@ pub fn group_of(pid: i32) -> Option<Pid> {
     Pid::from_raw(unsafe { libc::getpgid(pid) }.max(0))
 }
 
+/// As with [`group_of`], the session's id may read as 0.
+pub fn leads_session() -> bool {
+    // SAFETY: both take and return plain numbers.
+    unsafe { libc::getsid(0) == libc::getpid() }
+}
+
 pub fn is_ignored(signal: Signal) -> bool {
     // SAFETY: all zeroes is a valid `sigaction`, and with no new action the call only fills it in.
     unsafe {
@@ -60,6 +67,27 @@ pub fn reset_signals() {
         unsafe { libc::signal(number, libc::SIG_DFL) };
     }
     mask(libc::SIG_UNBLOCK, None);
+}
+
+/// Gives a flag that is set once the terminal, and not a process, has sent this one an INT.
+pub fn watch_for_ctrl_c() -> io::Result<&'static AtomicBool> {
+    static TYPED: AtomicBool = AtomicBool::new(false);
+    // SAFETY: the handler only reads plain data and sets an atomic.
+    unsafe {
+        signal_hook_registry::register_sigaction(libc::SIGINT, |info| {
+            TYPED.fetch_or(info.si_pid() == 0, Ordering::Relaxed);
+        })?;
+    }
+    Ok(&TYPED)
+}
+
+/// Returns only in a container's first process, which its own signals do not end.
+pub fn die_of_interrupt() {
+    // SAFETY: installs no handler, and takes plain numbers.
+    unsafe {
+        libc::signal(libc::SIGINT, libc::SIG_DFL);
+        libc::raise(libc::SIGINT);
+    }
 }
 
 /// Blocks one signal in this thread, or with `None` all that can be blocked.

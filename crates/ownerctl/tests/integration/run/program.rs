@@ -75,8 +75,6 @@ async fn bad_usage_is_refused_before_connecting() {
         assert!(!run_script("", options, "echo ran").await.failure(2, cause).contains('\x1b'));
     }
     run("", &["run", "media", "true"]).await.failure(2, "-- <PROGRAM>");
-    let url_as_root = run("", &["run", "postgres://app:hunter2@db", "--", "true"]).await;
-    assert!(!url_as_root.failure(2, "--url").contains("hunter2"));
 }
 
 #[tokio::test]

@@ -14,6 +14,7 @@ use crate::support::{BINARY, command};
 const PROGRAMS: &str = r#"
     ask='echo asks-$((1+1)); read a; echo got-$a; exec cat'
     ask_tty='read a </dev/tty; echo got-$a'
+    nap='echo naps-$((1+1)); exec sleep 100'
 "#;
 
 struct Shell {
@@ -107,6 +108,24 @@ async fn a_script_gets_the_terminal_back_and_is_stopped_by_ctrl_c() {
     shell.keys("yes\n", "got-yes").await;
     shell.keys("", "asks-2").await;
     shell.keys("\x03", "[130]> ").await;
+}
+
+#[tokio::test]
+async fn ctrl_c_stops_a_bash_script_whichever_group_has_the_terminal() {
+    let shell = Shell::start().await;
+    let start = |redirect| {
+        format!("bash -c '$ownerctl run media -- sh -c \"$0\" {redirect}; exit 9' \"$nap\"\n")
+    };
+    shell.keys(&start(""), "naps-2").await;
+    shell.keys("\x03", "[130]> ").await;
+    shell.keys(&start("</dev/null"), "naps-2").await;
+    shell.keys("\x03", "[130]> ").await;
+    assert_eq!(endings(&shell.postgres).await, ["closed 130"; 2]);
+
+    let (holder, _) = Run::started(&shell.postgres.url(), &[], HOLD).await;
+    shell.keys(&start(""), "is held by").await;
+    shell.keys("\x03", "[130]> ").await;
+    holder.finish().await.success();
 }
 
 #[tokio::test]

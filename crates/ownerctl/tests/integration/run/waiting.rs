@@ -68,3 +68,14 @@ async fn after_a_crash_no_wait_still_succeeds_and_immediate_does_not_wait() {
     crash_then_run(&QUICK).await;
     crash_then_run(&["--takeover=immediate", "--window=1h"]).await;
 }
+
+#[tokio::test]
+async fn a_waiter_outlasts_a_restart_of_the_server() {
+    let postgres = Postgres::start().await.unwrap();
+    let (holder, _) = Run::started(&postgres.url(), &QUICK, "echo $$; sleep 100").await;
+    let waiter = Run::waiting(&postgres, &[], "echo $OWNERSHIP_TOKEN").await;
+    postgres.restart().await.unwrap();
+    holder.finish().await.failure(76, "lost root");
+    let finished = waiter.finish().await;
+    assert!(finished.code == Some(0) && finished.stdout.trim().parse::<u64>().unwrap() > 1);
+}
