@@ -7,6 +7,7 @@ mod conda;
 mod demo;
 mod faults;
 mod integration;
+mod keeper;
 mod owner;
 mod process;
 mod servers;

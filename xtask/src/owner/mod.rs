@@ -22,6 +22,7 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{Child, ChildStdin, ChildStdout, Command};
 use tokio::sync::watch;
 
+use crate::keeper::{Keeper, pid_of};
 pub use store::{Resource, Store};
 
 /// The bound on every wait for an owner. It only turns a hang into a failure.
@@ -123,18 +124,12 @@ pub struct Owner {
     process: Child,
     orders: ChildStdin,
     record: watch::Receiver<Record>,
-    _keeper: Child,
+    _keeper: Keeper,
 }
 
 impl Owner {
     pub fn start(spec: &Spec) -> Result<Self> {
-        // A paused process cannot notice that its parent has gone. So it joins the process group of
-        // a shell, which kills that group when its standard input closes.
-        let keeper = Command::new("/bin/sh")
-            .args(["-c", "trap '' HUP; read -r _; kill -s KILL 0"])
-            .process_group(0)
-            .stdin(Stdio::piped())
-            .spawn()?;
+        let keeper = Keeper::start()?;
         let mut command = Command::new(env::current_exe()?);
         command.arg("owner").arg(serde_json::to_string(spec)?);
         for (name, _) in env::vars_os() {
@@ -143,8 +138,7 @@ impl Owner {
                 command.env_remove(name);
             }
         }
-        command.process_group(pid_of(&keeper)?.as_raw_nonzero().get()).kill_on_drop(true);
-        let mut process = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+        let mut process = keeper.spawn(command.stdin(Stdio::piped()).stdout(Stdio::piped()))?;
 
         let (orders, reports) =
             process.stdin.take().zip(process.stdout.take()).context("no pipes")?;
@@ -232,10 +226,6 @@ impl Owner {
         // Not `self.pid`: once the process is reaped, that may be another's.
         Ok(kill_process(pid_of(&self.process)?, signal)?)
     }
-}
-
-fn pid_of(process: &Child) -> Result<Pid> {
-    process.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)).context("the process has ended")
 }
 
 async fn keep_record(reports: ChildStdout, recorder: watch::Sender<Record>) -> Result<()> {

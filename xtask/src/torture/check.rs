@@ -4,6 +4,8 @@
 //!    that survived. An acknowledged update off that chain is lost.
 //! 2. A term's period begins after it became active, and ends before `is_active()` last said yes.
 //!    So load can shorten a period, but invent no overlap.
+//! 3. A transaction that passed the SQL fence and committed did so before its successor's claim
+//!    ended. One that did not is stale, even if the successor had read nothing yet.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -62,6 +64,10 @@ fn check_terms(history: &[Event], Verdict { violations, terms: count, .. }: &mut
         }
     }
     *count = terms.len();
+    if terms.values().all(|term| term.until.is_none()) {
+        violations.push("no term was seen active, so the run proved nothing".into());
+    }
+    check_sql_fence(history, &terms, violations);
 
     // Of the lower tokens: the one asked for last, and for each kind of term the one active last.
     let mut asked_last = (0, 0);
@@ -87,6 +93,20 @@ fn check_terms(history: &[Event], Verdict { violations, terms: count, .. }: &mut
         if let Some(until) = term.until {
             let last = active_last.entry((term.role, term.immediate)).or_default();
             *last = (until, token).max(*last);
+        }
+    }
+}
+
+fn check_sql_fence(history: &[Event], terms: &BTreeMap<u64, Term>, violations: &mut Vec<String>) {
+    for event in history {
+        if let Event::Written { register: register @ Register(barrier, Medium::Sql), update, at } =
+            *event
+            && let Some((successor, term)) = terms
+                .range(update.0 + 1..)
+                .find(|(_, term)| term.role.exclusive_barriers().contains(&barrier))
+            && term.from < at
+        {
+            violations.push(format!("{register}: {update:?} landed after token {successor} began"));
         }
     }
 }
@@ -201,6 +221,23 @@ mod tests {
             violations(&[written(SQL, LATE, SECOND), ends(SQL, LATE)]),
             ["writer-sql: Update(1, 2) was written over the later Update(2, 1)"]
         );
+    }
+
+    #[test]
+    fn a_stale_write_is_found_even_if_its_successor_reads_it() {
+        let lands_at = |at| {
+            let write = Event::Writing { register: SQL, update: LATE, read: FIRST };
+            let landed = Event::Written { register: SQL, update: LATE, at };
+            violations(&[vec![write, landed], written(SQL, SECOND, LATE)])
+        };
+        assert_eq!(lands_at(29), [""; 0]);
+        assert_eq!(lands_at(31), ["writer-sql: Update(1, 2) landed after token 2 began"]);
+    }
+
+    #[test]
+    fn a_run_without_active_periods_fails() {
+        let claim = &term(1, Role::Writer, false, [0, 10, 20])[..1];
+        assert!(check(claim).violations[0].starts_with("no term was seen active"));
     }
 
     #[test]

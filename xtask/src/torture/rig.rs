@@ -9,7 +9,7 @@ use std::{env, thread};
 
 use anyhow::{Context, Result, bail};
 use ownership_testkit::{Postgres, Proxy};
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Signal, kill_process};
 use tokio::process::{Child, Command};
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio::time::{Instant, timeout};
@@ -17,6 +17,7 @@ use tokio::time::{Instant, timeout};
 use super::child::{self, Spec};
 use super::history::Role::{Reader, Standalone, Worker, Writer};
 use super::history::{Event, Register, Role};
+use crate::keeper::{Keeper, pid_of};
 
 /// By owner. Each barrier has three claimants, so a pair of faults leaves it a successor.
 pub const ROLES: [Role; 6] = [Standalone, Writer, Writer, Worker, Worker, Reader];
@@ -28,9 +29,7 @@ const POLL: Duration = Duration::from_millis(50);
 #[derive(Debug)]
 pub struct Rig {
     processes: Vec<Child>,
-    /// A paused process cannot notice that its parent has gone. So all join the process group of
-    /// this shell, which kills that group when its standard input closes.
-    keeper: Child,
+    keeper: Keeper,
     pub proxies: Vec<Proxy>,
     pub postgres: Postgres,
     pub folder: PathBuf,
@@ -52,11 +51,7 @@ impl Rig {
                 drop(sender.send(Err(error.context("cannot record the history"))));
             }
         });
-        let keeper = Command::new("/bin/sh")
-            .args(["-c", "trap '' HUP; read -r _; kill -s KILL 0"])
-            .process_group(0)
-            .stdin(Stdio::piped())
-            .spawn()?;
+        let keeper = Keeper::start()?;
         let (processes, proxies, pipe) = (Vec::new(), Vec::new(), Some(pipe));
         let mut rig = Self { processes, keeper, proxies, postgres, folder, pipe, events };
         let mut rng = fastrand::Rng::with_seed(seed);
@@ -74,8 +69,7 @@ impl Rig {
         command.arg("torture-owner").arg(serde_json::to_string(&spec)?);
         // The developer's own PG* settings are not meant for a throwaway server.
         command.env_clear().stdin(Stdio::null()).stdout(self.pipe()?.try_clone()?);
-        command.process_group(pid_of(&self.keeper)?.as_raw_nonzero().get());
-        Ok(command.kill_on_drop(true).spawn()?)
+        self.keeper.spawn(&mut command)
     }
 
     /// Kills an owner with SIGKILL, and starts another in its place.
@@ -149,10 +143,6 @@ impl Rig {
     fn pipe(&self) -> Result<&PipeWriter> {
         self.pipe.as_ref().context("the history has ended")
     }
-}
-
-fn pid_of(process: &Child) -> Result<Pid> {
-    process.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)).context("the process has ended")
 }
 
 fn keep_history(
