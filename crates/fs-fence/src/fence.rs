@@ -19,7 +19,7 @@ use crate::{Error, StagedFile};
 /// use fs_fence::{DirectoryFence, Sequencer};
 /// # #[tokio::main(flavor = "current_thread")]
 /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
-/// # let term = |token| format!("so1:{:032x}:media:{token}:{token:032x}:{:016x}", 7, 1).parse::<Sequencer>();
+/// # let term = |token| format!("so1:{:032x}:media:{token}:{token:032x}:{:016x}:", 7, 1).parse::<Sequencer>();
 /// # let (first, second, temp) = (term(1)?, term(2)?, tempfile::tempdir()?);
 /// # let blobs = temp.path();
 ///
@@ -53,8 +53,8 @@ impl DirectoryFence {
     /// The name of the fence's own folder in the directory.
     pub const FOLDER: &str = crate::layout::FOLDER;
 
-    /// Opens `directory`, which must exist, and fences out every lower term that shares an
-    /// exclusive barrier with this one. It waits for none of them. Open before you read anything
+    /// Opens `directory`, which must exist, and fences out every lower term whose plan
+    /// conflicts with this one's. It waits for none of them. Open before you read anything
     /// that you will act on.
     ///
     /// The first opener binds the directory to its database and root. One term may open it any

@@ -76,19 +76,26 @@ impl fmt::Display for OpeningId {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Mark {
     pub key: LockKey,
+    pub exclusive: bool,
     pub opening: OpeningId,
 }
 
 impl Mark {
     pub fn name(self) -> String {
-        format!("mark.{}.{}", self.key, self.opening)
+        let mode = if self.exclusive { "exclusive" } else { "shared" };
+        format!("mark.{}.{mode}.{}", self.key, self.opening)
     }
 
     /// `None` for a name that is not a mark's. An unreadable mark might be the highest, so it fails.
     pub fn parse(name: &OsStr) -> Option<io::Result<Self>> {
         let text = name.to_str()?.strip_prefix("mark.")?;
-        let mark = text.split_once('.').and_then(|(key, opening)| {
-            Some(Self { key: LockKey::parse(key)?, opening: OpeningId::parse(opening)? })
+        let mark = text.split_once('.').and_then(|(key, rest)| {
+            let (exclusive, opening) = match rest.split_once('.')? {
+                ("exclusive", opening) => (true, opening),
+                ("shared", opening) => (false, opening),
+                _ => return None,
+            };
+            Some(Self { key: LockKey::parse(key)?, exclusive, opening: OpeningId::parse(opening)? })
         });
         Some(mark.ok_or_else(|| damaged(format_args!("{name:?} is not a mark"))))
     }

@@ -18,7 +18,7 @@ const CHUNK: usize = 512 * 1024;
 /// ```
 /// # #[tokio::main(flavor = "current_thread")]
 /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
-/// # let (term, temp) = (format!("so1:{0:032x}:media:1:{0:032x}:{0:016x}", 1), tempfile::tempdir()?);
+/// # let (term, temp) = (format!("so1:{0:032x}:media:1:{0:032x}:{0:016x}:", 1), tempfile::tempdir()?);
 /// # let fence = fs_fence::DirectoryFence::open(temp.path(), &term.parse()?).await?;
 /// # let parts = [&b"one, "[..], b"two"];
 /// let mut file = fence.stage("whole")?;

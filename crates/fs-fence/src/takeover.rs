@@ -1,15 +1,19 @@
 //! Opening the fence: binding the directory, marking it, and fencing out the replaced terms.
 //!
+//! A mark has a key and a mode. Two marks of one key *conflict* unless both are shared. One *covers*
+//! the other if it is exclusive or both are shared: it then conflicts with all that the other does.
+//!
 //! 1. An opener creates its staging directory, then its marks, and only then lists the marks. Of
-//!    two that share a barrier, at least one sees the other: the lower gives up, or the higher
-//!    removes the lower's staging directory.
+//!    two whose marks conflict, at least one sees the other: the lower gives up, or the higher
+//!    removes the lower's staging directory. Without a conflict, both stay live.
 //! 2. A mark is removed only after its staging directory, and neither name is used again. So a
-//!    missing mark needs no fencing out, and removing one cannot hit a later opening.
-//! 3. A mark is removed only by an opener that has a synced mark under the same barrier, with a
-//!    higher token or of the same term and made later. So a barrier's highest token never falls.
-//! 4. An opener removes all lower staging directories before any mark. A listing is no snapshot,
-//!    and can miss both a higher mark and the one that replaces it meanwhile. But that replacer saw
-//!    the lister's mark, so the lister has lost its staging directory by then.
+//!    missing mark needs no fencing out, and removing one cannot hit a live or a later opening.
+//! 3. A mark is removed only by an opener that has a synced mark which covers it, with a higher
+//!    token or of the same term and made later. So whoever a mark once refused stays refused.
+//! 4. An opener removes all conflicting lower staging directories before any mark. A listing is no
+//!    snapshot, and can miss both a conflicting higher mark and the one that replaces it meanwhile.
+//!    But that one covers the first, so its opener saw the lister's mark as a conflicting lower one,
+//!    and the lister has lost its staging directory by then.
 
 use std::cmp::Reverse;
 use std::io::{self, ErrorKind, Read};
@@ -29,7 +33,7 @@ pub(crate) fn take_over(top: &Dir, term: &Sequencer) -> Result<Arc<Staging>, Fau
 
     // A first look, so that an opener who is refused changes nothing. The binding is read last
     // and judged first: whoever made a mark has bound the directory, and may be a stranger.
-    let earlier = rival_marks(&folder, term);
+    let earlier = judge_marks(&folder, term);
     let bound = check_binding(&folder, term)?;
     let earlier = earlier?;
     // Before anything is created, because litter may be what fills the disk.
@@ -42,28 +46,24 @@ pub(crate) fn take_over(top: &Dir, term: &Sequencer) -> Result<Arc<Staging>, Fau
     if !bound {
         bind(top, &staging, term)?;
     }
-    for &key in term.exclusive_keys() {
-        let mark = Mark { key, opening: staging.id };
+    for (key, exclusive) in term.locks() {
+        let mark = Mark { key, exclusive, opening: staging.id };
         // Two barriers may name one key.
         tolerate(ErrorKind::AlreadyExists, folder.create_file(&mark.name()))?;
     }
     folder.sync()?;
 
-    let mut spent = Vec::new();
-    for (mark, standing) in rival_marks(&folder, term)? {
-        if standing == Standing::Replaces {
-            staging::remove(&folder, mark.opening)?;
-            spent.push(mark);
-        }
+    let marks = judge_marks(&folder, term)?;
+    for (mark, _) in marks.iter().filter(|(_, standing)| *standing == Standing::Replaces) {
+        staging::remove(&folder, mark.opening)?;
     }
+    let lower = marks.iter().filter(|(mark, _)| mark.opening.token < term.token());
     // From the first look, or two openings of one term could each remove the other's marks.
-    for (mark, standing) in earlier {
-        if standing == Standing::Same && folder.kind(mark.opening.staging())?.is_none() {
-            spent.push(mark);
+    let own = earlier.iter().filter(|(_, standing)| *standing == Standing::Same);
+    for (mark, _) in lower.chain(own) {
+        if term.covers(mark.key, mark.exclusive) && folder.kind(mark.opening.staging())?.is_none() {
+            folder.discard(&mark.name())?;
         }
-    }
-    for mark in spent {
-        folder.discard(&mark.name())?;
     }
 
     match why_fenced_out(&staging, term) {
@@ -76,12 +76,12 @@ pub(crate) fn take_over(top: &Dir, term: &Sequencer) -> Result<Arc<Staging>, Fau
 pub(crate) fn why_fenced_out(staging: &Staging, term: &Sequencer) -> Option<Fault> {
     let cause = staging.check_live().err()?;
     // A listing can miss the higher mark in a takeover. If all do, no successor did the removing.
-    let refusal = (0..100).find_map(|_| rival_marks(&staging.folder, term).err());
+    let refusal = (0..100).find_map(|_| judge_marks(&staging.folder, term).err());
     Some(refusal.unwrap_or(Fault::Io(cause)))
 }
 
-/// The marks under the term's barriers, unless one of them refuses it.
-fn rival_marks(folder: &Dir, term: &Sequencer) -> Result<Vec<(Mark, Standing)>, Fault> {
+/// How the term stands to each mark, unless one of them refuses it.
+fn judge_marks(folder: &Dir, term: &Sequencer) -> Result<Vec<(Mark, Standing)>, Fault> {
     let names = folder.list()?;
     let mut marks: Vec<_> =
         names.iter().filter_map(|name| Mark::parse(name)).collect::<io::Result<_>>()?;
@@ -89,14 +89,18 @@ fn rival_marks(folder: &Dir, term: &Sequencer) -> Result<Vec<(Mark, Standing)>, 
     let highest = marks.first().map(|mark| mark.opening.token);
 
     let root = Name::new("root name", term.root()).map_err(io::Error::other)?;
-    let keys = term.exclusive_keys();
     let judge = |mark: Mark| {
-        // The binding vouches for the database and the root, and one shared barrier is enough.
         let OpeningId { token, nonce, .. } = mark.opening;
-        let seen = Sequencer::new(term.database(), root.clone(), token, nonce, keys.to_vec());
+        if (token, nonce) == (term.token(), term.nonce()) {
+            return Ok((mark, Standing::Same));
+        }
+        // The binding vouches for the database and the root, and one conflict is enough.
+        let (exclusive, shared) =
+            if mark.exclusive { (vec![mark.key], vec![]) } else { (vec![], vec![mark.key]) };
+        let seen = Sequencer::new(term.database(), root.clone(), token, nonce, exclusive, shared);
         Ok((mark, compare(term, &seen).map_err(|refusal| Fault::Refused(refusal, highest))?))
     };
-    marks.into_iter().filter(|mark| keys.contains(&mark.key)).map(judge).collect()
+    marks.into_iter().map(judge).collect()
 }
 
 /// Whether the directory is bound yet. Refuses a term of another database or root.

@@ -1,16 +1,16 @@
 //! The comparison that a resource makes, as plain functions of sequencers.
 
-use std::cmp::Ordering;
+use std::cmp::{Ordering, Reverse};
 use std::fmt;
 use std::str::FromStr;
 
-use crate::{LockKey, ParseSequencerError, Sequencer};
+use crate::{ParseSequencerError, Sequencer};
 
 /// Why a resource refuses a write.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Refusal {
-    /// A later term that shares an exclusive barrier has already written here.
+    /// A later term whose plan conflicts with this one's has already written here.
     #[error("token {token} of root \"{root}\" is stale: token {current} has replaced it")]
     #[non_exhaustive]
     Stale {
@@ -79,13 +79,14 @@ impl Refusal {
 pub enum Standing {
     /// It is that term.
     Same,
-    /// They share an exclusive barrier, and the writer is the later one.
+    /// Their plans conflict, and the writer is the later one.
     Replaces,
-    /// They share no exclusive barrier, so both may be live, like a writer and a worker.
+    /// Their plans do not conflict, so both may be live, like a writer and a worker.
     Beside,
 }
 
-/// Compares `writer` with one term that the resource has `seen`.
+/// Compares `writer` with one term that the resource has `seen`. Their tokens count only if
+/// their plans conflict: both have one key, and at least one of them has it exclusively.
 ///
 /// # Errors
 ///
@@ -98,7 +99,7 @@ pub fn compare(writer: &Sequencer, seen: &Sequencer) -> Result<Standing, Refusal
     if writer.root() != seen.root() {
         return Err(Refusal::OtherRoot { root: root(), expected: seen.root().into() });
     }
-    if !writer.exclusive_keys().iter().any(|key| seen.exclusive_keys().contains(key)) {
+    if !writer.locks().any(|(key, exclusive)| seen.covers(key, !exclusive)) {
         return Ok(Standing::Beside);
     }
     match token.cmp(&seen.token()) {
@@ -109,7 +110,7 @@ pub fn compare(writer: &Sequencer, seen: &Sequencer) -> Result<Standing, Refusal
     }
 }
 
-/// A fence for a resource of your own: the latest term that it has seen, per exclusive barrier.
+/// A fence for a resource of your own: the latest term that it has seen, per barrier and mode.
 ///
 /// Keep the marks with the resource, as the one line of text that `Display` writes and `FromStr`
 /// reads. For each write, load them, call [`admit`](Self::admit), and store them **atomically with
@@ -118,7 +119,7 @@ pub fn compare(writer: &Sequencer, seen: &Sequencer) -> Result<Standing, Refusal
 ///
 /// ```
 /// # use ownership_core::{HighWaterMarks, Refusal, Sequencer};
-/// # let term = |token| format!("so1:{:032x}:media:{token}:{token:032x}:{:016x}", 7, 1).parse::<Sequencer>();
+/// # let term = |token| format!("so1:{:032x}:media:{token}:{token:032x}:{:016x}:", 7, 1).parse::<Sequencer>();
 /// # let (old, new) = (term(1)?, term(2)?);
 /// let mut marks = HighWaterMarks::default();
 /// marks.admit(&old)?;
@@ -131,7 +132,7 @@ pub fn compare(writer: &Sequencer, seen: &Sequencer) -> Result<Standing, Refusal
 /// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct HighWaterMarks {
-    /// Newest first. Each is the latest under at least one barrier.
+    /// Highest token first. Each has a lock that no term with a higher token covers.
     seen: Vec<Sequencer>,
 }
 
@@ -147,13 +148,17 @@ impl HighWaterMarks {
             compare(writer, seen)?;
         }
         if !self.seen.contains(writer) {
-            self.seen.insert(0, writer.clone());
-            let mut marked: Vec<LockKey> = Vec::new();
-            self.seen.retain(|seen| {
-                let needed = seen.exclusive_keys().iter().any(|key| !marked.contains(key));
-                marked.extend(seen.exclusive_keys());
-                needed
-            });
+            // By token, not by arrival: a live writer may first write after a later worker.
+            let mut terms = std::mem::take(&mut self.seen);
+            terms.push(writer.clone());
+            terms.sort_by_key(|term| Reverse(term.token()));
+            for term in terms {
+                let higher = || self.seen.iter().filter(|kept| kept.token() > term.token());
+                let covered = |(key, exclusive)| higher().any(|kept| kept.covers(key, exclusive));
+                if !term.locks().all(covered) {
+                    self.seen.push(term);
+                }
+            }
         }
         Ok(())
     }
@@ -178,25 +183,31 @@ impl FromStr for HighWaterMarks {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Name, RandomId};
+    use crate::{LockKey, Name, RandomId};
 
-    const WRITER: &[i64] = &[2];
-    const WORKER: &[i64] = &[3];
-    const STANDALONE: &[i64] = &[1, 2, 3, 4];
+    /// The exclusive keys and the shared ones.
+    type Plan = [&'static [i64]; 2];
 
-    fn term_of(database: u128, root: &str, token: u64, nonce: u128, keys: &[i64]) -> Sequencer {
-        let keys = keys.iter().copied().map(LockKey::Single).collect();
+    const WRITER: Plan = [&[2], &[1, 4]];
+    const WORKER: Plan = [&[3], &[1, 4]];
+    const INDEXER: Plan = [&[5], &[1, 4]];
+    const READER: Plan = [&[], &[1, 4]];
+    const STANDALONE: Plan = [&[1, 2, 3, 4], &[]];
+
+    fn term_of(database: u128, root: &str, token: u64, nonce: u128, keys: Plan) -> Sequencer {
+        let [exclusive, shared] =
+            keys.map(|keys| keys.iter().copied().map(LockKey::Single).collect());
         let root = Name::new("root name", root).unwrap();
-        Sequencer::new(RandomId(database), root, token, RandomId(nonce), keys)
+        Sequencer::new(RandomId(database), root, token, RandomId(nonce), exclusive, shared)
     }
 
-    fn term(token: u64, keys: &[i64]) -> Sequencer {
+    fn term(token: u64, keys: Plan) -> Sequencer {
         term_of(1, "media", token, token.into(), keys)
     }
 
-    fn after(terms: &[(u64, &[i64])]) -> HighWaterMarks {
+    fn after(terms: &[(u64, Plan)]) -> HighWaterMarks {
         let mut marks = HighWaterMarks::default();
-        terms.iter().for_each(|(token, keys)| marks.admit(&term(*token, keys)).unwrap());
+        terms.iter().for_each(|(token, keys)| marks.admit(&term(*token, *keys)).unwrap());
         marks.to_string().parse().unwrap()
     }
 
@@ -208,7 +219,7 @@ mod tests {
 
     #[test]
     fn a_standalone_and_the_split_roles_fence_each_other_out() {
-        for split in [WRITER, WORKER] {
+        for split in [WRITER, WORKER, INDEXER] {
             for (old, new) in [(split, STANDALONE), (STANDALONE, split)] {
                 let refusal = after(&[(1, old), (2, new)]).admit(&term(1, old));
                 assert!(matches!(refusal, Err(Refusal::Stale { token: 1, current: 2, .. })));
@@ -223,6 +234,12 @@ mod tests {
     }
 
     #[test]
+    fn a_live_lower_token_does_not_lower_a_shared_barriers_mark() {
+        let refusal = after(&[(3, INDEXER), (1, WRITER)]).admit(&term(2, STANDALONE));
+        assert!(matches!(refusal, Err(Refusal::Stale { current: 3, .. })));
+    }
+
+    #[test]
     fn strangers_readers_and_reissued_tokens_are_refused_and_leave_no_mark() {
         let mut marks = after(&[(5, WRITER)]);
         let mut refusal = |sequencer| marks.admit(&sequencer).unwrap_err();
@@ -232,7 +249,7 @@ mod tests {
             Refusal::OtherDatabase { .. }
         ));
         assert!(matches!(refusal(term_of(1, "logs", 6, 6, WORKER)), Refusal::OtherRoot { .. }));
-        assert!(matches!(refusal(term(6, &[])), Refusal::Reader { .. }));
+        assert!(matches!(refusal(term(6, READER)), Refusal::Reader { .. }));
         assert_eq!(marks, after(&[(5, WRITER)]));
     }
 }

@@ -37,7 +37,7 @@ impl fmt::Debug for RandomId {
 
 /// A term as one line of text, for a resource to check. Cheap to clone.
 ///
-/// The text is `so1:DATABASE:ROOT:TOKEN:NONCE:KEYS`:
+/// The text is `so1:DATABASE:ROOT:TOKEN:NONCE:EXCLUSIVE:SHARED`:
 ///
 /// | Field | Form |
 /// |---|---|
@@ -45,7 +45,8 @@ impl fmt::Debug for RandomId {
 /// | `ROOT` | The root's name in UTF-8, with every byte but `A-Z a-z 0-9 - _ .` as `%XX` |
 /// | `TOKEN` | The token, in decimal |
 /// | `NONCE` | The term's random nonce, 32 lowercase hex digits |
-/// | `KEYS` | The [`LockKey`]s of its exclusive barriers, in plan order, joined by `.`; empty for a reader |
+/// | `EXCLUSIVE` | The [`LockKey`]s of its exclusive barriers, in plan order, joined by `.`; empty for a reader |
+/// | `SHARED` | The same for its shared barriers; empty for a standalone |
 ///
 /// It is under 2 kB, needs no quoting in an HTTP header, an environment variable or a shell, and
 /// is not a secret. Parsing ignores whitespace around it.
@@ -53,7 +54,7 @@ impl fmt::Debug for RandomId {
 /// ```
 /// # use ownership_core::Sequencer;
 /// let text = "so1:9f1c0a7e5b3d4c2a8e6f1b0d7c5a3e91:media:17:\
-///             4be0643f1d98473b97cdca98a65347dd:3d1f6a0c92b7e845";
+///             4be0643f1d98473b97cdca98a65347dd:3d1f6a0c92b7e845:71c4e09b5a2d8f36";
 /// let sequencer: Sequencer = text.parse()?;
 /// assert_eq!((sequencer.root(), sequencer.token()), ("media", 17));
 /// assert_eq!(sequencer.as_str(), text);
@@ -70,6 +71,7 @@ struct Fields {
     token: u64,
     nonce: RandomId,
     exclusive: Vec<LockKey>,
+    shared: Vec<LockKey>,
 }
 
 impl Sequencer {
@@ -80,10 +82,11 @@ impl Sequencer {
         token: u64,
         nonce: RandomId,
         exclusive: Vec<LockKey>,
+        shared: Vec<LockKey>,
     ) -> Self {
-        let [head, tail] = Self::around_token(database, &root, nonce, &exclusive);
+        let [head, tail] = Self::around_token(database, &root, nonce, &exclusive, &shared);
         let text = format!("{head}{token}{tail}");
-        Self(Arc::new(Fields { text, database, root, token, nonce, exclusive }))
+        Self(Arc::new(Fields { text, database, root, token, nonce, exclusive, shared }))
     }
 
     /// The text before and after the token, for the statement that draws the token.
@@ -93,10 +96,12 @@ impl Sequencer {
         root: &Name,
         nonce: RandomId,
         exclusive: &[LockKey],
+        shared: &[LockKey],
     ) -> [String; 2] {
         let root = utf8_percent_encode(root.as_str(), ESCAPED);
-        let keys: Vec<_> = exclusive.iter().map(LockKey::to_string).collect();
-        [format!("{VERSION}:{database}:{root}:"), format!(":{nonce}:{}", keys.join("."))]
+        let [exclusive, shared] = [exclusive, shared]
+            .map(|keys| keys.iter().map(LockKey::to_string).collect::<Vec<_>>().join("."));
+        [format!("{VERSION}:{database}:{root}:"), format!(":{nonce}:{exclusive}:{shared}")]
     }
 
     /// The text form.
@@ -120,6 +125,25 @@ impl Sequencer {
     }
 
     #[doc(hidden)]
+    pub fn shared_keys(&self) -> &[LockKey] {
+        &self.0.shared
+    }
+
+    /// Each key, and whether the term holds it exclusively.
+    #[doc(hidden)]
+    pub fn locks(&self) -> impl Iterator<Item = (LockKey, bool)> {
+        let exclusive = self.exclusive_keys().iter().map(|&key| (key, true));
+        exclusive.chain(self.shared_keys().iter().map(|&key| (key, false)))
+    }
+
+    /// Whether the term holds `key` in at least that mode, and so conflicts with all that such a
+    /// lock conflicts with.
+    #[doc(hidden)]
+    pub fn covers(&self, key: LockKey, exclusive: bool) -> bool {
+        self.exclusive_keys().contains(&key) || (!exclusive && self.shared_keys().contains(&key))
+    }
+
+    #[doc(hidden)]
     pub fn database(&self) -> RandomId {
         self.0.database
     }
@@ -137,22 +161,28 @@ impl FromStr for Sequencer {
         let text = text.trim();
         let bad = |problem| ParseSequencerError { shown: text.chars().take(80).collect(), problem };
 
-        let fields: Vec<_> = text.splitn(7, ':').collect();
+        let fields: Vec<_> = text.splitn(8, ':').collect();
         if fields.first() != Some(&VERSION) {
             return Err(bad("it does not begin with \"so1:\""));
         }
-        let [_, database, root, token, nonce, keys] = fields[..] else {
-            return Err(bad("it does not have six fields"));
+        let [_, database, root, token, nonce, exclusive, shared] = fields[..] else {
+            return Err(bad("it does not have seven fields"));
         };
         let root = percent_decode_str(root).decode_utf8_lossy();
-        let keys = keys.split_terminator('.').take(MAX_BARRIERS).map(LockKey::parse);
+        let keys = |field: &str, most| {
+            let keys = field.split_terminator('.').take(most).map(LockKey::parse);
+            keys.collect::<Option<Vec<_>>>().ok_or_else(|| bad("a barrier's key is malformed"))
+        };
+        let exclusive = keys(exclusive, MAX_BARRIERS)?;
+        let shared = keys(shared, MAX_BARRIERS - exclusive.len())?;
         let token = token.parse::<i64>().ok().filter(|token| *token > 0);
         let sequencer = Self::new(
             RandomId::parse(database).ok_or_else(|| bad("its database identity is not hex"))?,
             Name::new("root name", &root).map_err(|_| bad("its root is not a valid name"))?,
             token.ok_or_else(|| bad("its token is not a positive bigint"))?.unsigned_abs(),
             RandomId::parse(nonce).ok_or_else(|| bad("its nonce is not hex"))?,
-            keys.collect::<Option<_>>().ok_or_else(|| bad("a barrier's key is malformed"))?,
+            exclusive,
+            shared,
         );
         // One term has one spelling, so that resources may compare sequencers as text.
         if sequencer.as_str() != text {
@@ -187,13 +217,21 @@ mod tests {
     use super::*;
 
     const TEXT: &str = "so1:000000000000000000000000000000ab:a%3Ab%20%27%C3%A9%25-_.:17:\
-                        000000000000000000000000000000cd:fffffffffffffffe.00000001-ffffffff";
+                        000000000000000000000000000000cd:fffffffffffffffe.00000001-ffffffff:\
+                        0000000000000007";
 
     #[test]
     fn the_text_form_is_fixed() {
         let root = Name::new("root name", "a:b 'é%-_.").unwrap();
         let keys = vec![LockKey::Single(-2), LockKey::Pair(1, -1)];
-        let sequencer = Sequencer::new(RandomId(0xab), root, 17, RandomId(0xcd), keys);
+        let sequencer = Sequencer::new(
+            RandomId(0xab),
+            root,
+            17,
+            RandomId(0xcd),
+            keys,
+            vec![LockKey::Single(7)],
+        );
         assert_eq!(sequencer.as_str(), TEXT);
         assert_eq!(TEXT.parse(), Ok(sequencer.clone()));
         assert_eq!(format!(" {TEXT}\r\n").parse(), Ok(sequencer));
@@ -203,8 +241,8 @@ mod tests {
     fn a_malformed_sequencer_is_refused_with_the_cause() {
         for (from, to, cause) in [
             ("so1", "so2", "does not begin"),
-            (":17:", ":", "six fields"),
-            (":17:", ":17:1:", "six fields"),
+            (":17:", ":", "seven fields"),
+            (":17:", ":17:1:", "seven fields"),
             (":17:", ":0:", "positive bigint"),
             (":17:", ":9223372036854775808:", "positive bigint"),
             (":17:", ":+17:", "altered"),
@@ -213,6 +251,8 @@ mod tests {
             ("%3A", "%0A", "root"),
             ("%C3%A9", "%C3", "altered"),
             ("-ffffffff", "-fff", "key"),
+            ("0007", "7", "key"),
+            (":0000000000000007", "", "seven fields"),
         ] {
             let error = TEXT.replace(from, to).parse::<Sequencer>().unwrap_err().to_string();
             assert!(error.contains(cause), "{from} -> {to}: {error}");

@@ -40,9 +40,11 @@ fn key(rng: &mut Rng) -> LockKey {
 
 fn sequencer(rng: &mut Rng) -> Sequencer {
     let token = [1, i64::MAX, rng.i64(1..)][rng.usize(..3)].unsigned_abs();
-    let keys = (0..[0, 1, 2, 4, MAX_BARRIERS][rng.usize(..5)]).map(|_| key(rng)).collect();
+    let mut keys: Vec<_> =
+        (0..[0, 1, 2, 4, MAX_BARRIERS][rng.usize(..5)]).map(|_| key(rng)).collect();
+    let shared = keys.split_off(rng.usize(..=keys.len()));
     let database = RandomId(rng.u128(..) >> rng.u32(..128));
-    Sequencer::new(database, name(rng), token, RandomId(rng.u128(..)), keys)
+    Sequencer::new(database, name(rng), token, RandomId(rng.u128(..)), keys, shared)
 }
 
 /// `text` with one character added, removed or replaced, or cut short.
@@ -60,13 +62,18 @@ fn damaged(rng: &mut Rng, text: &str) -> String {
 
 /// A term of one root, over three barriers and few tokens, so that terms often meet.
 fn rival(rng: &mut Rng) -> Sequencer {
-    let keys = (0..3).filter(|_| rng.bool()).map(LockKey::Single).collect();
+    let modes = [(); 3].map(|()| rng.u8(..3));
+    let keys =
+        |mode| (0..3).filter(|&key| modes[key as usize] == mode).map(LockKey::Single).collect();
     let root = Name::new("root name", "media").unwrap();
-    Sequencer::new(RandomId(1), root, rng.u64(1..8), RandomId(rng.u128(..2)), keys)
+    Sequencer::new(RandomId(1), root, rng.u64(1..8), RandomId(rng.u128(..2)), keys(0), keys(1))
 }
 
-fn share_a_key(a: &Sequencer, b: &Sequencer) -> bool {
-    a.exclusive_keys().iter().any(|key| b.exclusive_keys().contains(key))
+fn conflict(a: &Sequencer, b: &Sequencer) -> bool {
+    let meet = |a: &[LockKey], b: &[LockKey]| a.iter().any(|key| b.contains(key));
+    meet(a.exclusive_keys(), b.exclusive_keys())
+        || meet(a.exclusive_keys(), b.shared_keys())
+        || meet(a.shared_keys(), b.exclusive_keys())
 }
 
 /// In whole half seconds, so that the clocks often stand exactly at a limit.
@@ -169,14 +176,14 @@ fn a_damaged_sequencer_is_refused_or_is_the_one_spelling_of_another() {
 fn comparing_two_terms_gives_mirrored_answers() {
     for_each_seed(|rng| {
         let (a, b) = (rival(rng), rival(rng));
-        let (shared, order) = (share_a_key(&a, &b), a.token().cmp(&b.token()));
+        let (rivals, order) = (conflict(&a, &b), a.token().cmp(&b.token()));
         let right = match (compare(&a, &b), compare(&b, &a)) {
-            (Ok(Standing::Beside), Ok(Standing::Beside)) => !shared,
-            (Ok(Standing::Same), Ok(Standing::Same)) => shared && a == b,
-            (Ok(Standing::Replaces), Err(Refusal::Stale { .. })) => shared && order.is_gt(),
-            (Err(Refusal::Stale { .. }), Ok(Standing::Replaces)) => shared && order.is_lt(),
+            (Ok(Standing::Beside), Ok(Standing::Beside)) => !rivals,
+            (Ok(Standing::Same), Ok(Standing::Same)) => rivals && a == b,
+            (Ok(Standing::Replaces), Err(Refusal::Stale { .. })) => rivals && order.is_gt(),
+            (Err(Refusal::Stale { .. }), Ok(Standing::Replaces)) => rivals && order.is_lt(),
             (Err(Refusal::Reissued { .. }), Err(Refusal::Reissued { .. })) => {
-                shared && order.is_eq() && a != b
+                rivals && order.is_eq() && a != b
             }
             _ => false,
         };
@@ -194,7 +201,7 @@ fn stored_marks_decide_as_the_whole_history_would_and_stay_small() {
             let writer = if rng.u8(..4) == 0 { rng.choice(&history).cloned() } else { None };
             let writer = writer.unwrap_or_else(|| rival(rng));
             let replaced = history.iter().any(|seen| {
-                share_a_key(seen, &writer) && seen.token() >= writer.token() && *seen != writer
+                conflict(seen, &writer) && seen.token() >= writer.token() && *seen != writer
             });
             let mut marks: HighWaterMarks = stored.parse().unwrap();
             let admitted = marks.admit(&writer).is_ok();
@@ -204,7 +211,11 @@ fn stored_marks_decide_as_the_whole_history_would_and_stay_small() {
                 stored = marks.to_string();
             }
             assert_eq!(marks.to_string(), stored, "a refusal leaves no mark");
-            assert!(stored.split(' ').count() <= 3, "at most one mark per barrier");
+            for kept in stored.split_whitespace().map(|text| text.parse::<Sequencer>().unwrap()) {
+                let higher = || history.iter().filter(|seen| seen.token() > kept.token());
+                let highest = |(key, exclusive)| !higher().any(|seen| seen.covers(key, exclusive));
+                assert!(kept.locks().any(highest), "{kept} is the highest under no lock");
+            }
         }
     });
 }

@@ -19,7 +19,8 @@ pub const SQLSTATE_INVALID: &str = "OW002";
 ///
 /// It works on any connection to the same database, pooled or not, at any isolation level. Call it
 /// first: rolling back to an earlier savepoint drops the fence. It waits only while the term is
-/// being ended, for about half a second at most.
+/// being ended: for the half second that transactions in flight are given, and for as long as an
+/// eviction or a durable close then waits for a synchronous standby.
 ///
 /// ```no_run
 /// # use pg_adapter::fence;

@@ -96,9 +96,9 @@ impl Requests {
     /// It changes nothing unless the SQL expression `in_earnest` is true.
     pub(crate) fn open_term(&self, identity: RandomId, in_earnest: &str) -> String {
         let claimant = &self.claimant;
-        let exclusive = claimant.keys(Mode::Exclusive);
+        let (exclusive, shared) = (claimant.keys(Mode::Exclusive), claimant.keys(Mode::Shared));
         let [before_token, after_token] =
-            Sequencer::around_token(identity, &claimant.root, self.nonce, &exclusive);
+            Sequencer::around_token(identity, &claimant.root, self.nonce, &exclusive, &shared);
         let immediate = claimant.takeover == Takeover::Immediate;
         statement!(
             "session/open_term.sql",

@@ -53,7 +53,7 @@ fn check_each_step(interrupted_work: impl Fn(&Path, usize) -> Option<()>) {
             // The same term again, or its successor.
             let token = 2 + n as u64 % 2;
             let next = open(&dir, token, WRITER).unwrap();
-            assert_eq!((names(folder(&dir)).len(), staged(&dir)), (3, vec![]), "step {n}");
+            assert_eq!((names(folder(&dir)).len(), staged(&dir)), (TIDY, vec![]), "step {n}");
             write(&next, "a", "next").unwrap();
             old.inspect(|old| assert_eq!(replaced_by(write(old, "a", "late")), token));
             Some(())

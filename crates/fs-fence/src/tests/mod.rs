@@ -19,20 +19,29 @@ use crate::opening::Opening;
 use crate::path::FilePath;
 use crate::{Error, Refusal, Sequencer};
 
-const WRITER: &[u64] = &[2];
-const WORKER: &[u64] = &[3];
-const STANDALONE: &[u64] = &[1, 2, 3, 4];
+/// The exclusive keys and the shared ones.
+type Plan<'a> = [&'a [u64]; 2];
 
-fn term_of(database: u64, root: &str, token: u64, nonce: u64, keys: &[u64]) -> Sequencer {
-    let keys: Vec<_> = keys.iter().map(|key| format!("{key:016x}")).collect();
-    format!("so1:{database:032x}:{root}:{token}:{nonce:032x}:{}", keys.join(".")).parse().unwrap()
+const WRITER: Plan = [&[2], &[1, 4]];
+const WORKER: Plan = [&[3], &[1, 4]];
+const INDEXER: Plan = [&[5], &[1, 4]];
+const READER: Plan = [&[], &[1, 4]];
+const STANDALONE: Plan = [&[1, 2, 3, 4], &[]];
+
+/// The names in the folder of a lone writer: the binding, three marks and a staging directory.
+const TIDY: usize = 5;
+
+fn term_of(database: u64, root: &str, token: u64, nonce: u64, keys: Plan) -> Sequencer {
+    let [exclusive, shared] =
+        keys.map(|keys| keys.iter().map(|key| format!("{key:016x}")).collect::<Vec<_>>().join("."));
+    format!("so1:{database:032x}:{root}:{token}:{nonce:032x}:{exclusive}:{shared}").parse().unwrap()
 }
 
-fn term(token: u64, keys: &[u64]) -> Sequencer {
+fn term(token: u64, keys: Plan) -> Sequencer {
     term_of(1, "media", token, token, keys)
 }
 
-fn open(dir: impl AsRef<Path>, token: u64, keys: &[u64]) -> Result<Opening, Error> {
+fn open(dir: impl AsRef<Path>, token: u64, keys: Plan) -> Result<Opening, Error> {
     Opening::open(dir.as_ref(), &term(token, keys))
 }
 

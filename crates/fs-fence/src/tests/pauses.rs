@@ -49,6 +49,24 @@ fn a_writer_and_a_worker_may_replace_one_standalone_at_once() {
 }
 
 #[test]
+fn of_an_indexer_and_a_standalone_that_open_at_once_only_the_higher_writes() {
+    for (paused, other) in [(INDEXER, STANDALONE), (STANDALONE, INDEXER)] {
+        for (paused_token, other_token) in [(1, 2), (2, 1)] {
+            for_each_step(|n| {
+                let (_temp, dir) = temp();
+                let path = dir.clone();
+                let interrupt = move || open(&path, other_token, other);
+                let (a, b) = at_step(n, interrupt, || open(&dir, paused_token, paused))?;
+                let (lower, higher) = if other_token == 1 { (a, b) } else { (b, a) };
+                assert_eq!(replaced_by(lower.and_then(|old| write(&old, "a", "late"))), 2);
+                write(&higher.unwrap(), "a", "v2").unwrap();
+                Some(())
+            });
+        }
+    }
+}
+
+#[test]
 fn of_two_first_openers_with_different_roots_exactly_one_binds() {
     for_each_step(|n| {
         let (_temp, dir) = temp();
@@ -60,7 +78,7 @@ fn of_two_first_openers_with_different_roots_exactly_one_binds() {
         };
         assert!(matches!(error, Error::Refused { refusal: Refusal::OtherRoot { .. }, .. }));
         write(&winner, "a", "x").unwrap();
-        assert_eq!(names(folder(&dir)).len(), 3);
+        assert_eq!(names(folder(&dir)).len(), TIDY);
         Some(())
     });
 }

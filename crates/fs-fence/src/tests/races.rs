@@ -40,7 +40,7 @@ fn a_stale_writer_in_a_tight_loop_changes_nothing_after_any_takeover() {
     drop(to_old);
     old.join().unwrap();
     assert_eq!(stale_wins, 0);
-    assert_eq!(names(folder(&dir)).len(), 3);
+    assert_eq!(names(folder(&dir)).len(), TIDY);
 }
 
 /// Lets one thread run at a time, and passes the turn on at system calls that a seed picks.
@@ -72,14 +72,17 @@ impl Schedule {
 
 #[test]
 fn any_interleaving_of_openers_leaves_only_the_highest_writing() {
-    type Cast = &'static [(u64, &'static [u64])];
-    const CASTS: [Cast; 3] = [
+    type Cast = &'static [(u64, Plan<'static>)];
+    const CASTS: [Cast; 5] = [
         &[(2, STANDALONE), (2, STANDALONE), (3, WRITER)],
         &[(1, WORKER), (2, STANDALONE), (3, WRITER), (4, WORKER)],
         &[(1, WRITER), (1, WRITER), (2, WRITER), (3, WRITER), (3, WRITER)],
+        &[(1, INDEXER), (2, STANDALONE), (3, INDEXER), (4, WORKER)],
+        &[(2, STANDALONE), (3, INDEXER), (3, INDEXER), (4, INDEXER)],
     ];
-    let shares = |a: &[u64], b: &[u64]| a.iter().any(|key| b.contains(key));
-    for seed in 0..240 {
+    let meet = |a: &[u64], b: &[u64]| a.iter().any(|key| b.contains(key));
+    let conflict = |a: Plan, b: Plan| meet(a[0], &b.concat()) || meet(a[1], b[0]);
+    for seed in 0..300 {
         let (_temp, dir) = temp();
         let cast = CASTS[seed as usize % CASTS.len()];
         let state = Mutex::new((seed, (0..cast.len()).collect()));
@@ -88,7 +91,7 @@ fn any_interleaving_of_openers_leaves_only_the_highest_writing() {
         let has_started = |other: usize| started[other].load(Ordering::SeqCst);
         let rivals = |me: usize| {
             (0..cast.len())
-                .filter(move |&o| cast[o].0 > cast[me].0 && shares(cast[o].1, cast[me].1))
+                .filter(move |&o| cast[o].0 > cast[me].0 && conflict(cast[o].1, cast[me].1))
         };
         let play = |me: usize| {
             let turn = schedule.clone();
@@ -117,8 +120,11 @@ fn any_interleaving_of_openers_leaves_only_the_highest_writing() {
             } else if rivals(me).any(has_started) {
                 assert!(result.as_ref().is_err_and(Error::is_stale), "seed {seed}: {result:?}");
             }
-            for &key in keys.iter().filter(|_| token > 1 && has_started(me)) {
-                let older = open(&dir, token - 1, &[key]);
+            for key in keys.concat().into_iter().filter(|_| token > 1 && has_started(me)) {
+                // The weakest plan that conflicts under this key, and may write.
+                let plan: Plan =
+                    if keys[0].contains(&key) { [&[9], &[key]] } else { [&[key], &[]] };
+                let older = open(&dir, token - 1, plan);
                 assert!(older.is_err_and(|e| e.is_stale()), "seed {seed}: barrier {key} fell");
             }
         }

@@ -35,7 +35,7 @@ fn a_live_writer_and_a_live_worker_never_fence_each_other() {
 
 #[test]
 fn a_standalone_and_the_split_roles_fence_each_other_out() {
-    for split in [WRITER, WORKER] {
+    for split in [WRITER, WORKER, INDEXER] {
         for (old, new) in [(split, STANDALONE), (STANDALONE, split)] {
             let (_temp, dir) = temp();
             let replaced = open(&dir, 1, old).unwrap();
@@ -52,6 +52,27 @@ fn a_replaced_standalone_still_marks_the_barriers_that_no_successor_took() {
     open(&dir, 2, STANDALONE).unwrap();
     open(&dir, 3, WRITER).unwrap();
     assert_eq!(replaced_by(open(&dir, 1, WORKER)), 2);
+}
+
+#[test]
+fn a_live_openings_marks_are_left_alone_by_those_beside_it() {
+    let (_temp, dir) = temp();
+    let indexer = open(&dir, 2, INDEXER).unwrap();
+    let before = names(folder(&dir));
+    for token in [1, 3, 4] {
+        open(&dir, token, WORKER).unwrap();
+    }
+    assert!(before.iter().all(|name| folder(&dir).join(name).exists()));
+    open(&dir, 5, STANDALONE).unwrap();
+    assert_eq!(replaced_by(write(&indexer, "a", "late")), 5);
+}
+
+#[test]
+fn a_live_lower_token_does_not_lower_a_shared_barriers_mark() {
+    let (_temp, dir) = temp();
+    open(&dir, 3, INDEXER).unwrap();
+    open(&dir, 1, WRITER).unwrap();
+    assert_eq!(replaced_by(open(&dir, 2, STANDALONE)), 3);
 }
 
 #[test]
@@ -100,7 +121,7 @@ fn strangers_and_readers_are_refused_whatever_their_barriers() {
         let error = refusal(&dir, &term_of(1, "logs", 7, 7, keys));
         assert!(matches!(error, Error::Refused { refusal: Refusal::OtherRoot { .. }, .. }));
     }
-    let error = refusal(&dir, &term(7, &[]));
+    let error = refusal(&dir, &term(7, READER));
     assert!(matches!(error, Error::Refused { refusal: Refusal::Reader { .. }, .. }));
 }
 
@@ -111,6 +132,7 @@ fn a_newer_or_damaged_layout_is_refused() {
         ("binding", "", "binding is damaged"),
         ("binding", "format 1\nso1:", "binding is damaged"),
         ("mark.2.99", "", "is not a mark"),
+        (&format!("mark.{:016x}.other.1.{0:032x}.{0:016x}", 1), "", "is not a mark"),
     ] {
         let (_temp, dir) = temp();
         open(&dir, 1, WRITER).unwrap();
@@ -132,11 +154,12 @@ fn an_owner_whose_folder_was_deleted_stops_writing() {
 fn the_folder_stays_bounded_over_many_terms_and_openings() {
     let (_temp, dir) = temp();
     for token in 1..=300 {
-        let keys = [WRITER, WORKER, WRITER, STANDALONE, WORKER][token as usize % 5];
+        let keys = [WRITER, WORKER, INDEXER, WRITER, WORKER][token as usize % 5];
+        let keys = if token % 70 == 0 { STANDALONE } else { keys };
         for _ in 0..if token % 100 == 0 { 30 } else { 1 } {
             let _live = open(&dir, token, keys).unwrap();
-            // The binding, a mark per barrier and one staging directory.
-            assert!(names(folder(&dir)).len() <= 6, "{:?}", names(folder(&dir)));
+            // The binding, a mark per barrier and mode, and one staging directory.
+            assert!(names(folder(&dir)).len() <= 9, "{:?}", names(folder(&dir)));
         }
     }
 }
@@ -150,7 +173,8 @@ fn a_directory_of_format_1_still_opens() {
     assert!(copy.unwrap().success());
     assert_eq!(staged(&dir).len(), 1);
 
-    assert_eq!(replaced_by(open(&dir, 1, &[1])), 2);
+    assert_eq!(replaced_by(open(&dir, 1, INDEXER)), 2);
+    assert_eq!(replaced_by(open(&dir, 3, [&[1], &[]])), 4);
     assert_eq!(replaced_by(open(&dir, 2, WORKER)), 3);
     assert_eq!(replaced_by(open(&dir, 3, WRITER)), 4);
     assert!(refusal(&dir, &term_of(1, "media", 4, 77, WRITER)).is_stale());

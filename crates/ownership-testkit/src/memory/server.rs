@@ -202,9 +202,9 @@ impl State {
             let drawn = tables.drawn.entry(claimant.root.clone()).or_default();
             *drawn += 1;
             let token = *drawn + tables.lift;
-            let exclusive = claimant.keys(Mode::Exclusive);
+            let (exclusive, shared) = (claimant.keys(Mode::Exclusive), claimant.keys(Mode::Shared));
             let sequencer =
-                Sequencer::new(identity, claimant.root.clone(), token, nonce, exclusive);
+                Sequencer::new(identity, claimant.root.clone(), token, nonce, exclusive, shared);
             let term = OpenTerm {
                 nonce,
                 holder: holder(claimant, Some(token)),

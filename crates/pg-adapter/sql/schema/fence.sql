@@ -47,9 +47,12 @@ $$;
 CREATE FUNCTION ownership.refuse(given text)
 RETURNS bigint LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    -- The database, the root, the token, the nonce and the keys.
+    -- The database, the root, the token, the nonce, the exclusive keys and the shared keys.
     field text[] := regexp_match(
-        given, '^so1:([0-9a-f]{32}):([^:]+):([1-9][0-9]{0,18}):([0-9a-f]{32}):([0-9a-f.-]*)$');
+        given, '^so1:([0-9a-f]{32}):([^:]+):([1-9][0-9]{0,18}):([0-9a-f]{32}):'
+               '([0-9a-f.-]*):([0-9a-f.-]*)$');
+    its_exclusive text[] := string_to_array(field[5], '.');
+    its_keys text[] := its_exclusive || string_to_array(field[6], '.');
     latest record;
 BEGIN
     IF field IS NULL THEN
@@ -66,13 +69,14 @@ BEGIN
             format('token %s is a reader''s, and may not write', field[3]);
     END IF;
 
-    -- The latest term of the same root that shares an exclusive barrier.
+    -- The latest term of the same root whose plan conflicts with this one's.
     SELECT t.root, t.token, t.sequencer INTO latest
     FROM (SELECT root, token, sequencer FROM ownership.open_term
           UNION ALL
           SELECT root, token, sequencer FROM ownership.closed_term) t
     WHERE starts_with(t.sequencer, format('so1:%s:%s:', field[1], field[2]))
-      AND string_to_array(split_part(t.sequencer, ':', 6), '.') && string_to_array(field[5], '.')
+      AND (string_to_array(split_part(t.sequencer, ':', 6), '.') && its_keys
+           OR string_to_array(split_part(t.sequencer, ':', 7), '.') && its_exclusive)
     ORDER BY t.token DESC LIMIT 1;
 
     IF latest.token >= field[3]::numeric THEN

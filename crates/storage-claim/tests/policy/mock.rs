@@ -282,7 +282,7 @@ impl ClaimSession for Wire {
     async fn open_term(&self) -> Result<Sequencer, DatabaseError> {
         self.note(Call::OpenTerm);
         let token = self.server.open_term().await?;
-        Ok(Sequencer::new(RandomId(1), name("media"), token, OWN_NONCE, Vec::new()))
+        Ok(Sequencer::new(RandomId(1), name("media"), token, OWN_NONCE, Vec::new(), Vec::new()))
     }
 
     async fn try_pin(&self, _: Lock) -> Result<bool, DatabaseError> {
