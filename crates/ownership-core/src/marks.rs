@@ -240,6 +240,12 @@ mod tests {
     }
 
     #[test]
+    fn a_shared_mark_does_not_take_the_place_of_an_exclusive_one() {
+        let refusal = after(&[(2, STANDALONE), (3, WRITER), (4, WORKER)]).admit(&term(1, INDEXER));
+        assert!(matches!(refusal, Err(Refusal::Stale { current: 2, .. })));
+    }
+
+    #[test]
     fn strangers_readers_and_reissued_tokens_are_refused_and_leave_no_mark() {
         let mut marks = after(&[(5, WRITER)]);
         let mut refusal = |sequencer| marks.admit(&sequencer).unwrap_err();

@@ -76,6 +76,15 @@ fn a_live_lower_token_does_not_lower_a_shared_barriers_mark() {
 }
 
 #[test]
+fn a_shared_mark_does_not_take_the_place_of_an_exclusive_one() {
+    let (_temp, dir) = temp();
+    for (token, keys) in [(2, STANDALONE), (3, WRITER), (4, WORKER)] {
+        open(&dir, token, keys).unwrap();
+    }
+    assert_eq!(replaced_by(open(&dir, 1, INDEXER)), 2);
+}
+
+#[test]
 fn openings_of_one_term_work_side_by_side_and_are_fenced_out_together() {
     let (_temp, dir) = temp();
     let first = open(&dir, 1, WRITER).unwrap();
