@@ -68,7 +68,7 @@ const VARIANTS: [Variant; 6] = [
         broken: "let lost = session.lost_terms().await.unwrap_or_default();
                  for term in session.conflicting_terms().await.unwrap_or_default() {
                      if lost.contains(&term) {
-                         drop(session.end_term(term.nonce, crate::Verdict::Expired).await);
+                         drop(session.end_term(term.nonce, crate::Verdict::Expired, crate::FENCE_GRACE).await);
                      }
                  }
                  give_up(shared, &*session, condition, claim.term_requested).await;",

@@ -16,7 +16,7 @@ pub struct DatabaseError {
 #[non_exhaustive]
 pub enum DatabaseErrorKind {
     /// No connection, a broken one, no reply in time, or a server that is starting, stopping or
-    /// out of connections. Trying again may help.
+    /// out of connections; also a password callback that failed. Trying again may help.
     Unreachable,
     /// Every server that answered is a standby. Trying again helps once one is promoted.
     Standby,

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Barrier};
 use std::time::Duration;
 
-use clock::{Clock, FakeClock};
+use clock::{Clock, FakeClock, SystemClock};
 use ownership_core::{
     Availability, Belief, DatabaseError, DatabaseErrorKind, LossReason, Name, Session, State,
     Timing, heartbeat,
@@ -309,4 +309,13 @@ async fn work_starts_with_the_claim_and_is_not_resumed_after_a_pause() {
     owner.clock.advance(ms(8000));
     assert!(matches!(work.await.unwrap(), Err(LossReason::WindowExpired)));
     assert_eq!(owner.available.snapshot().in_flight, 0);
+}
+
+#[test]
+fn asking_allocates_nothing() {
+    let root = Name::new("root name", "media").unwrap();
+    let timing = Timing::new(ms(1), ms(3_600_000), ms(7_200_000)).unwrap();
+    let belief = Belief::new(root, timing, Arc::new(SystemClock));
+    belief.activate(1, SystemClock.now()).unwrap();
+    assert_eq!(allocation_counter::measure(|| assert!(belief.is_active())).count_total, 0);
 }

@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use ownership_core::{Name, RandomId, Sequencer};
-use storage_claim::{Claimant, Closing, Ending, FENCE_GRACE, Lock, Mode, Takeover, Verdict};
+use storage_claim::{
+    Claimant, Closing, Ending, FENCE_GRACE, Lock, Mode, SHORT_SLICE, Takeover, Verdict,
+};
 
 use crate::schema;
 use crate::sql::{self, statement, text};
@@ -53,6 +55,9 @@ impl Requests {
         let mut request = String::new();
         if let Some(first) = locks.first().filter(|_| !wait.is_zero()) {
             let ((key, pair), exclusive) = (sql::packed(first.key), first.mode == Mode::Exclusive);
+            if wait > SHORT_SLICE {
+                request += &statement!("session/watch_client.sql");
+            }
             let wait = sql::millis(wait);
             request +=
                 &format!("SELECT ownership.queue_for({key}, {pair}, {exclusive}, {wait});\n");
@@ -81,13 +86,15 @@ impl Requests {
         statement!("session/blocker.sql", key = key, pair = pair, exclusive = exclusive)
     }
 
-    pub(crate) fn end_term(&self, nonce: RandomId, verdict: Verdict) -> String {
-        let grace = sql::millis(FENCE_GRACE);
+    pub(crate) fn end_term(&self, nonce: RandomId, verdict: Verdict, grace: Duration) -> String {
+        let grace = sql::millis(grace);
         let call = match verdict {
             Verdict::Expired => {
                 format!("close_term('{nonce}', 'expired', NULL, NULL, {grace}, true)")
             }
-            Verdict::Swept => format!("close_term('{nonce}', 'expired', NULL, NULL, 0, false)"),
+            Verdict::Swept => {
+                format!("close_term('{nonce}', 'expired', NULL, NULL, {grace}, false)")
+            }
             Verdict::Superseded => format!("revoke_term('{nonce}', 'superseded', {grace})"),
         };
         statement!("session/end_term.sql", call = call, root = self.root())
@@ -125,7 +132,12 @@ impl Requests {
 
     pub(crate) fn probe(&self, pins: impl Iterator<Item = Lock>) -> String {
         let locks_held = sql::still_held(self.barriers().chain(pins));
-        statement!("session/probe.sql", session = self.session(), locks_held = locks_held)
+        statement!(
+            "session/probe.sql",
+            window_ms = sql::millis(self.claimant.timing.window()),
+            session = self.session(),
+            locks_held = locks_held
+        )
     }
 
     /// Whether closing like this must be durable.

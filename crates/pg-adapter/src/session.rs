@@ -11,6 +11,7 @@ use ownership_core::{DatabaseError, RandomId, Sequencer, Session};
 use storage_claim::{
     Blocker, ClaimSession, Closing, FENCE_GRACE, Lock, OpenTerm, Progress, Verdict,
 };
+use tokio::time::Instant;
 use tokio_postgres::SimpleQueryRow;
 use tokio_postgres::error::SqlState;
 
@@ -40,6 +41,8 @@ pub(crate) struct PgSession {
     unanswered: AtomicUsize,
     /// Whether the statements of `warm_claim.sql` are prepared. Only a claim that waits has the time.
     prepared: AtomicBool,
+    /// When the term was requested, or the latest probe sent.
+    probed: Mutex<Option<Instant>>,
 }
 
 impl PgSession {
@@ -49,12 +52,28 @@ impl PgSession {
         identity: RandomId,
         new_timeline: Option<NewTimeline>,
     ) -> Self {
-        let (pins, unanswered, prepared) = Default::default();
-        Self { link, requests, identity, new_timeline, pins, unanswered, prepared }
+        let (pins, unanswered, prepared, probed) = Default::default();
+        Self { link, requests, identity, new_timeline, pins, unanswered, prepared, probed }
     }
 
     async fn query(&self, sql: &str) -> Result<Vec<Vec<SimpleQueryRow>>, DatabaseError> {
         self.counted(self.link.query(sql)).await
+    }
+
+    /// Any request restarts the server's idle timer. An owner's locks must come free one window after
+    /// its last probe all the same. No safety rests on this: a successor waits out the beat.
+    async fn query_between_probes(
+        &self,
+        sql: &str,
+    ) -> Result<Vec<Vec<SimpleQueryRow>>, DatabaseError> {
+        let Some(probed) = *self.probed() else { return self.query(sql).await };
+        let left = self.requests.claimant.timing.window().saturating_sub(probed.elapsed());
+        self.query(&format!("SET idle_session_timeout = {};\n{sql}", sql::millis(left).max(1)))
+            .await
+    }
+
+    fn probed(&self) -> MutexGuard<'_, Option<Instant>> {
+        self.probed.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     async fn counted<T>(&self, request: impl Future<Output = T>) -> T {
@@ -88,6 +107,7 @@ impl PgSession {
 #[async_trait]
 impl Session for PgSession {
     async fn probe(&self) -> Result<bool, DatabaseError> {
+        *self.probed() = Some(Instant::now());
         let probe = self.requests.probe(self.pins().iter().copied());
         Ok(!sql::rows(&self.query(&probe).await?).is_empty())
     }
@@ -142,7 +162,7 @@ impl ClaimSession for PgSession {
     async fn lost_terms(&self) -> Result<Vec<OpenTerm>, DatabaseError> {
         // This is an owner's first request after its claim, and nobody waits for it.
         let request = format!("{};\n{}", self.requests.warm_close(), self.requests.lost_terms());
-        records::open_terms(&self.query(&request).await?)
+        records::open_terms(&self.query_between_probes(&request).await?)
     }
 
     async fn blocker(&self, lock: Lock) -> Result<Option<Blocker>, DatabaseError> {
@@ -150,8 +170,15 @@ impl ClaimSession for PgSession {
         sql::rows(&results).first().map(records::blocker).transpose()
     }
 
-    async fn end_term(&self, nonce: RandomId, verdict: Verdict) -> Result<bool, DatabaseError> {
-        first_flag(&self.query(&self.requests.end_term(nonce, verdict)).await?)
+    async fn end_term(
+        &self,
+        nonce: RandomId,
+        verdict: Verdict,
+        grace: Duration,
+    ) -> Result<bool, DatabaseError> {
+        first_flag(
+            &self.query_between_probes(&self.requests.end_term(nonce, verdict, grace)).await?,
+        )
     }
 
     async fn open_term(&self) -> Result<Sequencer, DatabaseError> {
@@ -159,6 +186,7 @@ impl ClaimSession for PgSession {
             true => "EXECUTE open_term (true)".into(),
             false => self.requests.open_term(self.identity, "true"),
         };
+        *self.probed() = Some(Instant::now());
         // The claim itself gives up on a slow reply, and then cancels it.
         let results = self.counted(self.link.commit(&open, Duration::MAX)).await?;
         // Transient, because a new session finds out which it was, if it lasts.
@@ -167,7 +195,9 @@ impl ClaimSession for PgSession {
     }
 
     async fn try_pin(&self, lock: Lock) -> Result<bool, DatabaseError> {
-        let taken = first_flag(&self.query(&format!("SELECT {}", sql::try_lock(lock))).await?)?;
+        let taken = first_flag(
+            &self.query_between_probes(&format!("SELECT {}", sql::try_lock(lock))).await?,
+        )?;
         if taken {
             self.pins().insert(lock);
         }
@@ -176,7 +206,9 @@ impl ClaimSession for PgSession {
 
     async fn unpin(&self, lock: Lock) -> Result<(), DatabaseError> {
         let was_taken = self.pins().remove(&lock);
-        let was_held = first_flag(&self.query(&format!("SELECT {}", sql::unlock(lock))).await?)?;
+        let was_held = first_flag(
+            &self.query_between_probes(&format!("SELECT {}", sql::unlock(lock))).await?,
+        )?;
         if was_taken && !was_held {
             return Err(unexpected("a pin was not held"));
         }

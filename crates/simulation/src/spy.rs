@@ -196,9 +196,10 @@ impl ClaimSession for Spy<Box<dyn ClaimSession>> {
         self.pass("read the blocker", self.inner.blocker(lock)).await
     }
 
-    async fn end_term(&self, nonce: RandomId, verdict: Verdict) -> Reply<bool> {
+    async fn end_term(&self, nonce: RandomId, verdict: Verdict, grace: Duration) -> Reply<bool> {
         let sent = self.now();
-        let ended = self.pass("end another's term", self.inner.end_term(nonce, verdict)).await?;
+        let ended =
+            self.pass("end another's term", self.inner.end_term(nonce, verdict, grace)).await?;
         let took = self.now().since(sent);
         lock(&self.instance.host.world.oracle).fence_wait += took.min(FENCE_GRACE);
         self.instance.note(match verdict {

@@ -20,7 +20,8 @@ pub const FENCE_LIMIT: Duration = Duration::from_secs(2);
 #[async_trait]
 pub trait Authority: Debug + Send + Sync {
     /// Opens a session, under a deadline of the authority's own. The authority ends the session,
-    /// and frees its locks, once it has been idle for the claimant's window.
+    /// and frees its locks, once it has been idle for the claimant's window, or a window after the
+    /// last probe if it holds a term.
     async fn connect(&self, claimant: &Claimant) -> Result<Box<dyn ClaimSession>, DatabaseError>;
 
     /// Over a fresh connection, closes the claimant's own term and ends what is left of its
@@ -62,9 +63,14 @@ pub trait ClaimSession: Session {
     /// A session that holds `lock` in a conflicting mode, or else one that queues for it.
     async fn blocker(&self, lock: Lock) -> Result<Option<Blocker>, DatabaseError>;
 
-    /// Ends another's term, once its fenced transactions have ended. Returns `false`, and changes
-    /// nothing, if they have not.
-    async fn end_term(&self, nonce: RandomId, verdict: Verdict) -> Result<bool, DatabaseError>;
+    /// Ends another's term, once its fenced transactions have ended. They get `grace`. Returns
+    /// `false`, and changes nothing, if some are left.
+    async fn end_term(
+        &self,
+        nonce: RandomId,
+        verdict: Verdict,
+        grace: Duration,
+    ) -> Result<bool, DatabaseError>;
 
     /// In one durable transaction, confirms the plan's locks, draws a token and opens the term.
     async fn open_term(&self) -> Result<Sequencer, DatabaseError>;
@@ -130,14 +136,14 @@ pub struct Blocker {
 /// Why another's term is ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verdict {
-    /// A successor watched its beat stand still. Fenced transactions get [`FENCE_GRACE`] and are
-    /// then terminated, and the term is closed.
+    /// A successor watched its beat stand still. Fenced transactions are terminated after the
+    /// grace, and the term is closed.
     Expired,
     /// A successor takes over immediately. Fenced transactions are treated alike, but the term is
     /// only revoked. It stays open, because its owner may still believe in it, and a later safe
     /// claimant has not agreed to overlap with that owner.
     Superseded,
-    /// A bystander watched its beat stand still. The term is closed only if that needs no wait.
+    /// A bystander watched its beat stand still. It terminates nothing, and closes the term if it can.
     Swept,
 }
 

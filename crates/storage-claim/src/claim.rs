@@ -16,10 +16,11 @@ use clock::{Moment, Reading};
 use ownership_core::{DatabaseError, DatabaseErrorKind, Sequencer};
 
 use crate::owner::Shared;
-use crate::slices::{self, Slices};
+use crate::slices::{self, SHORT_SLICE, Slices};
 use crate::watch::Watch;
 use crate::{
-    Barrier, Busy, ClaimError, ClaimSession, FENCE_LIMIT, Obstacle, OpenTerm, Takeover, Verdict,
+    Barrier, Busy, ClaimError, ClaimSession, FENCE_GRACE, FENCE_LIMIT, Obstacle, OpenTerm,
+    Takeover, Verdict,
 };
 
 /// How often lost terms are read while they are waited out, to notice an owner that closes its own.
@@ -134,13 +135,18 @@ impl<'a> Claim<'a> {
     }
 
     async fn end_lost_terms(&mut self) -> Result<(), ClaimError> {
+        let grace_ends = self.shared.now() + FENCE_GRACE;
         for seen in std::mem::take(&mut self.watch).iter() {
             let verdict = match (seen.over, seen.term.revoked) {
                 (true, _) => Verdict::Expired,
                 (false, false) => Verdict::Superseded,
                 (false, true) => continue,
             };
-            if !self.ask(FENCE_LIMIT, self.session.end_term(seen.term.nonce, verdict)).await? {
+            let grace = grace_ends.since(self.shared.now());
+            if !self
+                .ask(FENCE_LIMIT, self.session.end_term(seen.term.nonce, verdict, grace))
+                .await?
+            {
                 let message = format!(
                     "a fenced transaction of {} did not end when told to; \
                      look for it in pg_stat_activity and pg_prepared_xacts",
@@ -170,8 +176,9 @@ impl<'a> Claim<'a> {
         (self.shared.claimant.takeover, term.takeover) == (Takeover::Immediate, Takeover::Immediate)
     }
 
+    /// The conflicting terms whose owners may still be live.
     fn terms(&self) -> impl Iterator<Item = &OpenTerm> {
-        self.watch.iter().map(|seen| &seen.term)
+        self.watch.iter().filter(|seen| !seen.over).map(|seen| &seen.term)
     }
 
     /// A guess from the terms already read, which spares the server a read of all its locks.
@@ -196,7 +203,7 @@ impl<'a> Claim<'a> {
         request: impl Future<Output = Result<T, DatabaseError>>,
     ) -> Result<T, ClaimError> {
         let shared = self.shared;
-        self.worth_cancelling = waiting > slices::SHORT;
+        self.worth_cancelling = waiting > SHORT_SLICE;
         let deadline = shared.now() + waiting + shared.claimant.timing.probe_timeout();
         let reply = clock::before(&*shared.clock, deadline, request).await;
         reply.unwrap_or_else(|| Err(no_reply())).map_err(|error| shared.database_error(error))

@@ -31,3 +31,4 @@ pub use obstacle::{Busy, Holder, Obstacle};
 pub use owner::{CloseOptions, Environment, Owner, Spawn, Term};
 pub use pins::{PinError, PinGuard, Pins};
 pub use plan::{Barrier, Lock, Mode, ParseRoleError, Plan, PlanError, Role};
+pub use slices::SHORT_SLICE;

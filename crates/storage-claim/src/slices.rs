@@ -2,7 +2,11 @@
 //!
 //! Short slices hold no snapshot for long, and let a waiter see a beat soon after it was left,
 //! which is what keeps takeover close to one window. But each time an exclusive claim leaves the
-//! queue, the shared claims behind it get in. So slices grow while that is seen to happen.
+//! queue, the shared claims behind it get in, so readers that overlap could keep it out for ever.
+//!
+//! That shows when all the sharers that it was waiting for have left, and others hold the lock. Only
+//! then is a slice long: twice the time that those sharers took to leave. Behind a holder that
+//! stays, a long slice would gain nothing and hold up every newcomer.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -12,55 +16,52 @@ use ownership_core::{RandomId, Timing};
 
 use crate::{Barrier, Lock, Mode, OpenTerm};
 
-pub(crate) const SHORT: Duration = Duration::from_millis(250);
-const LONGEST: Duration = Duration::from_secs(2);
+/// The length of a slice, unless the claim is being starved or the interval is short.
+pub const SHORT_SLICE: Duration = Duration::from_millis(250);
+/// Those who share a raw key by hand have no terms, so nothing shows when they change.
+const BLIND_SLICE: Duration = Duration::from_secs(2);
+const LONGEST_SLICE: Duration = Duration::from_secs(30);
 
 #[derive(Debug)]
 pub(crate) struct Slices {
-    timing: Timing,
-    length: Duration,
-    /// The terms that shared the awaited lock at the last read.
-    sharers: Option<BTreeSet<RandomId>>,
-    overtaken_at: Moment,
+    short: Duration,
+    /// The terms that shared the awaited lock at one read, and the time of that read.
+    cohort: Option<(BTreeSet<RandomId>, Moment)>,
 }
 
-/// The length of a slice when nobody overtakes, and the pause before trying a server again.
+/// The usual length of a slice, and the pause before trying a server again.
 pub(crate) fn short(timing: &Timing) -> Duration {
-    SHORT.min(timing.interval() / 2)
+    SHORT_SLICE.min(timing.interval() / 2)
 }
 
 impl Slices {
     pub(crate) fn new(timing: Timing) -> Self {
-        Self { timing, length: short(&timing), sharers: None, overtaken_at: Moment::default() }
+        Self { short: short(&timing), cohort: None }
     }
 
-    /// The length of the next slice, given the conflicting terms as they were just read.
+    /// The length of the next slice, given the conflicting terms that may still be live.
     pub(crate) fn next<'a>(
         &mut self,
-        barrier: &Barrier,
+        awaited: &Barrier,
         terms: impl Iterator<Item = &'a OpenTerm>,
         now: Moment,
     ) -> Duration {
-        let awaited = barrier.lock;
-        let holders: Vec<_> = terms.filter(|term| term.blocks(awaited)).collect();
-        let exclusive = Lock { mode: Mode::Exclusive, ..awaited };
-        if awaited.mode == Mode::Shared || holders.iter().any(|t| t.locks.contains(&exclusive)) {
-            *self = Self::new(self.timing);
-            return self.length;
+        let holders: Vec<_> = terms.filter(|term| term.blocks(awaited.lock)).collect();
+        let alone = Lock { mode: Mode::Exclusive, ..awaited.lock };
+        if awaited.lock.mode == Mode::Shared || holders.iter().any(|t| t.locks.contains(&alone)) {
+            self.cohort = None;
+            return self.short;
         }
-
         let sharers: BTreeSet<_> = holders.iter().map(|term| term.nonce).collect();
-        // Those who share a raw key by hand cannot be told apart, so assume that they overtake.
-        let by_hand = barrier.raw && sharers.is_empty();
-        let overtaken =
-            (self.sharers.as_ref()).is_some_and(|before| by_hand || !sharers.is_subset(before));
-        self.sharers = Some(sharers);
-        if overtaken {
-            self.overtaken_at = now;
-            self.length = LONGEST.min(self.length * 2);
-        } else if now.since(self.overtaken_at) >= self.timing.window().max(2 * LONGEST) {
-            self.length = short(&self.timing);
+        if sharers.is_empty() {
+            return if awaited.raw { BLIND_SLICE } else { self.short };
         }
-        self.length
+        let turnover = match &self.cohort {
+            Some((cohort, _)) if !cohort.is_disjoint(&sharers) => return self.short,
+            Some((_, since)) => now.since(*since),
+            None => Duration::ZERO,
+        };
+        self.cohort = Some((sharers, now));
+        turnover.saturating_mul(2).clamp(self.short, LONGEST_SLICE)
     }
 }

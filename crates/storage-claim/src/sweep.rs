@@ -1,6 +1,7 @@
 //! Closing the lost terms that no successor waits for, above all those of readers.
 
 use std::convert::Infallible;
+use std::time::Duration;
 
 use crate::owner::Shared;
 use crate::watch::Watch;
@@ -22,7 +23,9 @@ pub(crate) async fn sweep(shared: &Shared, session: &dyn ClaimSession) -> Infall
         for seen in watch.iter() {
             if !seen.over {
                 next_round = next_round.min(seen.due);
-            } else if let Ok(true) = session.end_term(seen.term.nonce, Verdict::Swept).await {
+            } else if let Ok(true) =
+                session.end_term(seen.term.nonce, Verdict::Swept, Duration::ZERO).await
+            {
                 // There may be more than one read returns.
                 next_round = next_round.min(asked + shared.claimant.timing.interval());
             }

@@ -96,7 +96,8 @@ impl Builder {
         Self { pin_limit, ..self }
     }
 
-    /// Asks `callback` for the password on every connect, for cloud tokens that expire.
+    /// Asks `callback` for the password on every connect, for cloud tokens that expire. If it
+    /// fails, so does that connect, as `Unreachable`: a waiting claim asks again.
     pub fn password_with<F, Fut, E>(mut self, callback: F) -> Self
     where
         F: Fn() -> Fut + Send + Sync + 'static,

@@ -54,3 +54,5 @@ pub use storage_claim::{
     Busy, ClaimError, CloseError, CloseOptions, Holder, Obstacle, ParseRoleError, PinError,
     PinGuard, Pins, Plan, PlanError, Role, Takeover, Term,
 };
+/// The driver whose `Client` and `Transaction` are in this API.
+pub use tokio_postgres;

@@ -36,8 +36,8 @@ impl StorageOwnership {
     /// # Errors
     ///
     /// At once if the first connection fails, a login is refused or the database is unsuitable; if
-    /// the term is not confirmed within the probe timeout; and if this instance is claiming, has
-    /// claimed or is closed.
+    /// a fenced transaction of a replaced term cannot be ended; if the term is not confirmed within
+    /// the probe timeout; and if this instance is claiming, has claimed or is closed.
     ///
     /// # Cancel safety
     ///

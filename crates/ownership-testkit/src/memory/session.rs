@@ -178,10 +178,15 @@ impl ClaimSession for MemorySession {
         self.connection.query(move |state| state.blocker(pid, lock)).await
     }
 
-    async fn end_term(&self, nonce: RandomId, verdict: Verdict) -> Result<bool, DatabaseError> {
+    async fn end_term(
+        &self,
+        nonce: RandomId,
+        verdict: Verdict,
+        grace: Duration,
+    ) -> Result<bool, DatabaseError> {
         let patience = match verdict {
-            Verdict::Expired | Verdict::Superseded => Patience::TerminateAfter(FENCE_GRACE),
-            Verdict::Swept => Patience::Wait(Duration::ZERO),
+            Verdict::Expired | Verdict::Superseded => Patience::TerminateAfter(grace),
+            Verdict::Swept => Patience::Wait(grace),
         };
         let end = move |state: &mut State, shut: bool| match verdict {
             _ if !shut => {}

@@ -9,14 +9,15 @@ DECLARE
 BEGIN
     IF pg_try_advisory_xact_lock(fence_key) THEN
         RETURN true;
-    ELSIF grace_ms = 0 THEN
+    ELSIF grace_ms = 0 AND NOT terminate THEN
         RETURN false;
     END IF;
 
     -- Each time we leave the queue, the fence calls behind us get in. Hence the further rounds.
     FOR round IN 1..15 LOOP
         BEGIN
-            PERFORM set_config('lock_timeout', CASE round WHEN 1 THEN grace_ms ELSE 100 END::text, true);
+            PERFORM set_config(
+                'lock_timeout', CASE round WHEN 1 THEN greatest(grace_ms, 1) ELSE 100 END::text, true);
             PERFORM pg_advisory_xact_lock(fence_key);
             RETURN true;
         EXCEPTION WHEN lock_not_available OR deadlock_detected THEN
@@ -94,7 +95,8 @@ BEGIN
 END
 $$;
 
--- Keeps a root's last 1,000 closed terms. It may run ahead of a probe, so it waits for nobody.
+-- Keeps a root's last 1,000 closed terms and, however old, its last 1,000 jobs that succeeded. It may
+-- run ahead of a probe, so it waits for nobody.
 CREATE FUNCTION ownership.trim_history(of_root text)
 RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
@@ -103,6 +105,10 @@ BEGIN
         WHERE root = of_root AND (closed_at, token) <= (
             SELECT closed_at, token FROM ownership.closed_term WHERE root = of_root
             ORDER BY closed_at DESC, token DESC OFFSET 1000 LIMIT 1)
+          AND (job IS NULL OR exit_status IS DISTINCT FROM 0 OR (closed_at, token) <= (
+            SELECT closed_at, token FROM ownership.closed_term
+            WHERE root = of_root AND job IS NOT NULL AND exit_status = 0
+            ORDER BY closed_at DESC, token DESC OFFSET 1000 LIMIT 1))
         FOR UPDATE SKIP LOCKED));
 END
 $$;

@@ -45,7 +45,7 @@ CREATE TABLE ownership.open_term (
     opened_at timestamptz NOT NULL
 );
 
--- The last 1,000 closed terms of each root.
+-- The latest closed terms of each root: see trim_history.
 CREATE TABLE ownership.closed_term (
     root text COLLATE "C" NOT NULL,
     token bigint NOT NULL,

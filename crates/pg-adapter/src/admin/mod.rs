@@ -86,7 +86,7 @@ impl Admin {
         self.read(statement!("admin/status.sql", root = root), StatusRecord::read).await
     }
 
-    /// A root's open terms and its last 1,000 closed ones, newest first.
+    /// A root's open terms, its last 1,000 closed ones and its last 1,000 successful jobs, newest first.
     ///
     /// # Errors
     ///

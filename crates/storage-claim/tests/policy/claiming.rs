@@ -181,8 +181,8 @@ async fn a_waiter_outlasts_an_absent_server_but_not_a_refused_login() {
     );
 }
 
-#[tokio::test]
-async fn slices_grow_only_while_new_readers_overtake() {
+/// The lengths of the slices in the first `watched` ms, repeats left out, behind `readers(now)`.
+async fn slices_behind(readers: fn(u64) -> Vec<u64>, watched: u64) -> Vec<u128> {
     let waits = Arc::new(Mutex::new(Vec::new()));
     let scene = Scene::new(|server, clock| {
         let (clock, reads, waits) = (clock.clone(), clock.clone(), waits.clone());
@@ -190,17 +190,26 @@ async fn slices_grow_only_while_new_readers_overtake() {
             waits.lock().unwrap().push(wait.as_millis());
             after(&clock, wait, 0)
         });
-        // One reader stays throughout. From 0.5 s to 4 s, each read shows a new one beside it.
         server.expect_conflicting_terms().returning(move || {
             let now = elapsed(&reads).as_millis() as u64;
-            let newcomer = (500..=4000).contains(&now).then(|| term(now, Role::Reader, Some(0)));
-            newcomer.into_iter().chain([term(1, Role::Reader, Some(now))]).collect()
+            readers(now).into_iter().map(|token| term(token, Role::Reader, Some(now))).collect()
         });
     });
     let _claim = scene.claim(FOREVER);
-    scene.run_for(ms(12_250)).await;
-    assert_eq!(
-        *waits.lock().unwrap(),
-        [0, 250, 250, 500, 1000, 2000, 2000, 2000, 2000, 2000, 250, 250]
-    );
+    scene.run_for(ms(watched)).await;
+    let mut waits = waits.lock().unwrap().clone();
+    waits.dedup();
+    waits
+}
+
+#[tokio::test]
+async fn a_slice_outlasts_readers_that_overlap() {
+    // A new reader every 2 s, each for 4 s. Those of the first read are gone after 4 s.
+    let overlapping = |now| vec![now / 2000 + 1, now / 2000 + 2];
+    assert_eq!(slices_behind(overlapping, 60_000).await, [0, 250, 8000, 16_000, 30_000]);
+}
+
+#[tokio::test]
+async fn slices_stay_short_behind_a_holder_that_stays() {
+    assert_eq!(slices_behind(|now| vec![1, now + 2], 60_000).await, [0, 250]);
 }

@@ -274,7 +274,12 @@ impl ClaimSession for Wire {
         Ok(Some(Blocker { backend: 99, holder: Some(term(17, Role::Writer, None).holder) }))
     }
 
-    async fn end_term(&self, nonce: RandomId, verdict: Verdict) -> Result<bool, DatabaseError> {
+    async fn end_term(
+        &self,
+        nonce: RandomId,
+        verdict: Verdict,
+        _: Duration,
+    ) -> Result<bool, DatabaseError> {
         self.note(Call::EndTerm(nonce, verdict));
         Ok(true)
     }

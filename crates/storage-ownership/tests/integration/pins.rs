@@ -9,7 +9,7 @@ use storage_ownership::{
 use tokio::task::JoinSet;
 use tokio_postgres::Client;
 
-use crate::support::{advisory_locks, builder, count, terminate_session};
+use crate::support::{advisory_locks, builder, claimed, count, terminate_session};
 
 /// Probes often, and keeps ownership however slow the machine is.
 fn patient(url: &str, role: Role) -> Builder {
@@ -308,4 +308,26 @@ async fn probe_that_meets_a_full_lock_table_is_a_loss_that_names_the_cause() {
     })
     .await;
     assert!(ownership.lost().await.to_string().contains("max_locks_per_transaction"));
+}
+
+#[tokio::test]
+async fn pin_does_not_put_off_the_end_of_a_silent_owners_session() {
+    let postgres = Postgres::start().await.unwrap();
+    let (client, proxy) =
+        (postgres.connect().await.unwrap(), Proxy::start(&postgres).await.unwrap());
+    let [interval, probe_timeout, window] = [6000, 1900, 8000].map(Duration::from_millis);
+    let timing = Timing::new(interval, probe_timeout, window).unwrap();
+    let reader = builder(&proxy.url(), Role::Reader).timing(timing);
+
+    // Neither gets as far as a probe. The first to claim is the last to make a request.
+    let first = claimed(reader.clone()).await;
+    tokio::time::sleep(interval / 5).await;
+    let _second = claimed(reader).await;
+    tokio::time::sleep(interval / 5).await;
+    let _pin = first.pins().pin("late").await.unwrap();
+    proxy.cut();
+
+    let lost = "SELECT min(token) FROM ownership.status WHERE state = 'lost'";
+    let read = || async { client.query_one(lost, &[]).await.unwrap().get::<_, Option<i64>>(0) };
+    assert_eq!(eventually("a session to end", read).await, 1);
 }

@@ -185,3 +185,24 @@ async fn a_schema_that_needs_a_newer_client_is_refused() {
     until_count(&client, ADVISORY_LOCKS, 0).await;
     assert_eq!(count(&client, "ownership.root WHERE drawn = 1").await, 1);
 }
+
+#[tokio::test]
+async fn the_last_thousand_jobs_that_succeeded_outlast_other_terms() {
+    let postgres = Postgres::start().await.unwrap();
+    let (client, url) = (postgres.connect().await.unwrap(), postgres.url());
+    claimed(on(&url, "media")).await.close().await.unwrap();
+    // Of the older terms, every third is a job that succeeded, and every third one that failed.
+    let older_terms = "
+        INSERT INTO ownership.closed_term (root, token, sequencer, window_ms, takeover, label, host,
+                                           pid, opened_at, closed_at, ending, job, exit_status)
+        SELECT root, -n, sequencer, window_ms, takeover, label, host, pid, opened_at,
+               closed_at - n * interval '1 s', ending, nullif(n % 3, 2), n % 3 % 2
+        FROM ownership.closed_term, generate_series(1, 3300) n";
+    client.batch_execute(older_terms).await.unwrap();
+
+    claimed(on(&url, "media")).await.close().await.unwrap();
+    let succeeded = "job IS NOT NULL AND exit_status = 0";
+    assert_eq!(count(&client, &format!("ownership.closed_term WHERE {succeeded}")).await, 1000);
+    let old = format!("ownership.closed_term WHERE token < -998 AND NOT ({succeeded})");
+    assert_eq!(count(&client, &old).await, 0);
+}

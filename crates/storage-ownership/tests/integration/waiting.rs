@@ -209,10 +209,10 @@ async fn overlapping_readers_do_not_starve_a_standalone() {
             let reader = reader.clone();
             readers.spawn(async move {
                 let reader = claimed(reader).await;
-                sleep(Duration::from_millis(500)).await;
+                sleep(Duration::from_secs(3)).await;
                 reader.close().await.unwrap();
             });
-            sleep(Duration::from_millis(125)).await;
+            sleep(Duration::from_millis(750)).await;
         }
     };
     let standalone = patient(&postgres.url()).build().unwrap();

@@ -47,7 +47,7 @@ async fn barriers_are_taken_in_order_up_to_the_first_conflict(subject: Subject) 
         if let Some(awaited) = locks.get(taken) {
             let holder = blocker_of(&*session, *awaited).await.holder.unwrap();
             assert_eq!((holder.label.as_str(), holder.token), ("first", Some(1)));
-            assert!(session.open_term().await.is_err());
+            assert!(session.open_term().await.unwrap_err().is_transient());
         }
         assert!(session.release(None).await?);
     }

@@ -89,12 +89,12 @@ async fn a_superseded_term_stays_open_with_its_beat(subject: Subject) -> Result 
     let (transaction, next) = (subject.fence(&term).await?, subject.observer().await?);
     subject.end_session(term.nonce()).await?;
 
-    assert!(next.end_term(term.nonce(), Verdict::Superseded).await?);
+    assert!(next.end_term(term.nonce(), Verdict::Superseded, storage_claim::FENCE_GRACE).await?);
     assert!(!transaction.commits().await);
     assert_eq!(subject.terms().await?, [(1, Some(0), true)]);
     assert_eq!(subject.fence(&term).await.err(), Some(Stale));
     for _already_closed in [false, true] {
-        assert!(next.end_term(term.nonce(), Verdict::Swept).await?);
+        assert!(next.end_term(term.nonce(), Verdict::Swept, std::time::Duration::ZERO).await?);
         assert_eq!(subject.terms().await?, []);
     }
     Ok(())
@@ -120,11 +120,11 @@ async fn only_a_successor_terminates_a_fenced_transaction(subject: Subject) -> R
 
     assert!(!session.release(Some(CLOSED)).await?);
     assert_eq!(next.take(&plan(&who), LONG).await?.taken, 3, "it unlocks all the same");
-    assert!(!next.end_term(term.nonce(), Verdict::Swept).await?);
+    assert!(!next.end_term(term.nonce(), Verdict::Swept, std::time::Duration::ZERO).await?);
     assert_eq!(subject.terms().await?, [(1, Some(0), false)]);
     assert!(spared.commits().await);
 
-    assert!(next.end_term(term.nonce(), Verdict::Expired).await?);
+    assert!(next.end_term(term.nonce(), Verdict::Expired, storage_claim::FENCE_GRACE).await?);
     assert!(!doomed.commits().await);
     assert_eq!(subject.terms().await?, []);
     assert_eq!(subject.fence(&term).await.err(), Some(Stale));
