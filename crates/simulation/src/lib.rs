@@ -64,7 +64,7 @@ pub struct Report {
     pub counts: BTreeMap<&'static str, u64>,
     /// The slowest timed takeover among instances that all have the default timing, from the later
     /// of the old owners' last request and the waiters' first read of their terms, less any wait for fenced
-    /// transactions. It leaves out takeovers by a standalone from sharers.
+    /// transactions.
     pub slowest_takeover: Duration,
     /// One line per event.
     pub trace: Vec<String>,

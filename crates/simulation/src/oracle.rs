@@ -24,6 +24,9 @@ pub(crate) struct Oracle {
     marked_by: Vec<Arc<Instance>>,
     /// The time that claims have spent ending other terms, which is a wait for their transactions.
     pub(crate) fence_wait: Duration,
+    /// Until when the long slice of a claim that readers starved can hold things up. That claim sees
+    /// no beat meanwhile, and if it has gone silent, it keeps for a window the lock that it gets.
+    pub(crate) long_slices_until: Moment,
 }
 
 impl Oracle {
@@ -64,6 +67,8 @@ pub(crate) struct Facts {
     /// The tokens that the session has read while it queued, and when it read the latest.
     pub(crate) seen: Vec<u64>,
     pub(crate) watching_since: Moment,
+    /// Whether its session is being given back.
+    pub(crate) leaving: bool,
     /// When it sent the last request that no cut held back.
     pub(crate) last_request: Moment,
     /// The end of the window of the last probe that was confirmed within the window before.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use clock::Moment;
-use storage_claim::FENCE_GRACE;
+use storage_claim::{FENCE_GRACE, SHORT_SLICE};
 use storage_ownership::{Role, Timing};
 
 use crate::executor::lock;
@@ -16,9 +16,8 @@ use crate::{Rule, service};
 
 /// Far more than any run needs, so that an endless one fails.
 const MOST_STEPS: usize = 200_000;
-/// How long a waiter stays in the server's queue at a time, at most, and behind sharers.
-const SLICE: Duration = Duration::from_millis(250);
-const LONGEST_SLICE: Duration = Duration::from_secs(2);
+/// How long a standalone that readers have starved may keep newcomers behind it.
+const LONGEST_SLICE: Duration = Duration::from_secs(30);
 
 pub(crate) fn run(world: &Arc<World>) {
     world.trace("", format_args!("{:?}", world.mix));
@@ -110,7 +109,7 @@ fn settled(world: &World, hosts: &[Arc<Host>]) -> Option<Settled> {
         let session = instance.facts().session?;
         world.authority.lock_count_of(session)?;
         let sound = terms.iter().any(|term| term.nonce == session && !term.revoked);
-        if instance.facts().waiting && instance.facts().connected {
+        if instance.facts().waiting && instance.facts().connected && !instance.facts().leaving {
             waiters.push(instance);
         } else if instance.term.get().is_some() && sound && instance.is_active() {
             owners.push(instance);
@@ -136,9 +135,9 @@ async fn take_over(world: &World, Settled { owners, waiters }: &Settled, healed:
         let oracle = lock(&world.oracle);
         (oracle.owners().len(), oracle.fence_wait)
     };
-    let slice = waiters.iter().map(|waiter| SLICE.min(waiter.timing.interval() / 2)).max();
+    let slice = waiters.iter().map(|waiter| SHORT_SLICE.min(waiter.timing.interval() / 2)).max();
     let slice = slice.unwrap_or_default();
-    let for_good = (world.mix.longest_window() + LONGEST_SLICE + FENCE_GRACE) * 4;
+    let for_good = (world.mix.longest_window() + FENCE_GRACE) * 4 + Duration::from_secs(8);
 
     // A waiter can watch a beat only from when it first reads the term, and an eviction erases one.
     let mut watched = waiters.iter().map(|it| it.facts().watching_since).fold(healed, Moment::max);
@@ -155,7 +154,7 @@ async fn take_over(world: &World, Settled { owners, waiters }: &Settled, healed:
     // The crash may have reopened a term.
     let terms = [terms, world.authority.open_terms()].concat();
 
-    let deadline = world.now() + for_good;
+    let deadline = world.now().max(lock(&world.oracle).long_slices_until) + for_good;
     let started = loop {
         world.sleep(world.mix.unit).await;
         let successor = lock(&world.oracle).owners().get(claims).cloned();
@@ -166,6 +165,7 @@ async fn take_over(world: &World, Settled { owners, waiters }: &Settled, healed:
         }
     };
 
+    let watched = watched.max(lock(&world.oracle).long_slices_until);
     let silent_since = |label: &str| {
         let owner = owners.iter().find(|owner| owner.name == label);
         owner.map_or(watched, |owner| owner.facts().last_request.max(watched))
@@ -173,13 +173,8 @@ async fn take_over(world: &World, Settled { owners, waiters }: &Settled, healed:
     // A window and 1%, on a clock that may be 1% slow.
     let slow = |span: Duration| span * 100 / 99;
     let ends = terms.iter().map(|term| silent_since(&term.holder.label) + slow(slow(term.window)));
-    let behind_sharers = waiters.iter().any(|waiter| waiter.role == Role::Standalone)
-        && owners.iter().any(|owner| owner.role != Role::Standalone);
     let fence_wait = lock(&world.oracle).fence_wait - fence_wait;
-    let bound = ends.max().unwrap_or(watched)
-        + slow(if behind_sharers { LONGEST_SLICE } else { slice })
-        + world.mix.latency * 16
-        + fence_wait;
+    let bound = ends.max().unwrap_or(watched) + slow(slice) + world.mix.latency * 16 + fence_wait;
     let late = started.since(bound);
     world.check(
         Rule::BoundedTakeover,
@@ -192,7 +187,7 @@ async fn take_over(world: &World, Settled { owners, waiters }: &Settled, healed:
         format_args!("with {:?} to spare", bound.since(started)),
     );
 
-    if world.mix.timings == [Timing::default()] && !behind_sharers {
+    if world.mix.timings == [Timing::default()] {
         let since = owners.iter().map(|owner| silent_since(&owner.name)).fold(watched, Moment::max);
         lock(&world.report).slowest_takeover = started.since(since).saturating_sub(fence_wait);
     }

@@ -11,7 +11,7 @@ use ownership_core::{DatabaseError, RandomId, Sequencer, Session, State};
 use ownership_testkit::MemoryAuthority;
 use storage_claim::{
     Authority, Blocker, ClaimSession, Claimant, Closing, FENCE_GRACE, Lock, OpenTerm, Progress,
-    Verdict,
+    SHORT_SLICE, Verdict,
 };
 
 use crate::Rule;
@@ -104,7 +104,7 @@ impl Authority for Spy<MemoryAuthority> {
         let mut facts = self.instance.facts();
         self.instance.check(Rule::OneClaim, !facts.connected, format_args!("has two sessions"));
         (facts.session, facts.connected, facts.forgotten) = (Some(inner.nonce()), true, false);
-        (facts.seen, facts.watching_since) = (Vec::new(), self.now());
+        (facts.seen, facts.watching_since, facts.leaving) = (Vec::new(), self.now(), false);
         Ok(Box::new(Spy { instance: self.instance.clone(), inner }))
     }
 
@@ -171,6 +171,11 @@ impl ClaimSession for Spy<Box<dyn ClaimSession>> {
             write!(f, "took {}, ", progress.taken)?;
             show_terms(&progress.terms, f)
         };
+        let Instance { host, timing, .. } = &*self.instance;
+        if wait > SHORT_SLICE.min(timing.interval() / 2) {
+            let until = &mut lock(&host.world.oracle).long_slices_until;
+            *until = (*until).max(self.now() + wait + timing.window());
+        }
         let progress = self.pass_as("take barriers", self.inner.take(locks, wait), show).await?;
         let mut facts = self.instance.facts();
         for token in progress.terms.iter().filter_map(|term| term.holder.token) {
@@ -232,6 +237,7 @@ impl ClaimSession for Spy<Box<dyn ClaimSession>> {
     }
 
     async fn release(&self, closing: Option<Closing>) -> Reply<bool> {
+        self.instance.facts().leaving = true;
         let what = if closing.is_some() { "close own term and unlock" } else { "unlock" };
         self.pass(what, self.inner.release(closing)).await
     }

@@ -12,14 +12,12 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use clock::{Clock, Moment, SystemClock};
-use ownership_core::{
-    Availability, Belief, DatabaseError, DatabaseErrorKind, LossReason, Sequencer, State,
-};
+use ownership_core::{Availability, Belief, DatabaseError, LossReason, Sequencer, State};
 use tokio::sync::{SetOnce, oneshot};
 
 use crate::pins::PinDesk;
 use crate::tenure::{self, Offer};
-use crate::{Authority, ClaimError, Claimant, CloseError, FENCE_GRACE, Obstacle, Pins};
+use crate::{Authority, ClaimError, Claimant, CloseError, Obstacle, Pins};
 
 /// Runs a task to its end in the background.
 pub type Spawn = Arc<dyn Fn(Pin<Box<dyn Future<Output = ()> + Send>>) + Send + Sync>;
@@ -205,16 +203,7 @@ impl Owner {
         let patience = options.wait_for_guards.unwrap_or(shared.claimant.timing.window());
         let deadline = shared.now() + patience;
         let _ = shared.stop.set(Stop::Close { deadline, exit_status: options.exit_status });
-
-        // The task keeps its own deadlines, but only if its runtime, which may not be ours, runs it.
-        let Stop::Close { deadline, .. } = *shared.stop.wait().await else { return Ok(()) };
-        let overdue =
-            deadline.max(shared.now()) + FENCE_GRACE + 2 * shared.claimant.timing.probe_timeout();
-        tokio::select! {
-            biased;
-            closed = shared.turn.lock() => closed.clone(),
-            () = shared.clock.sleep_until(overdue) => Err(shared.runtime_gone()),
-        }
+        shared.turn.lock().await.clone()
     }
 }
 
@@ -244,12 +233,6 @@ impl Shared {
 
     pub(crate) fn database_error(&self, error: DatabaseError) -> ClaimError {
         ClaimError::Database { root: self.root(), error }
-    }
-
-    pub(crate) fn runtime_gone(&self) -> CloseError {
-        let message = "the runtime that polled the claim is blocked or has shut down";
-        let error = DatabaseError::new(DatabaseErrorKind::Failed, message);
-        CloseError::Database { root: self.root(), error }
     }
 
     pub(crate) fn set_obstacle(&self, obstacle: Option<Obstacle>) {

@@ -6,7 +6,7 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use clock::Moment;
-use ownership_core::{LossReason, State, heartbeat};
+use ownership_core::{DatabaseError, DatabaseErrorKind, LossReason, State, heartbeat};
 use tokio::sync::oneshot;
 
 use crate::claim::{Claim, Grant};
@@ -49,7 +49,8 @@ pub(crate) async fn run(shared: Arc<Shared>, deadline: Moment, mut caller: Calle
         return give_up(shared, &*session, Condition::Sound, true).await;
     }
 
-    *closed = Err(shared.runtime_gone());
+    let error = DatabaseError::new(DatabaseErrorKind::Failed, "the claim's runtime has shut down");
+    *closed = Err(CloseError::Database { root: shared.root(), error });
     *closed = hold(shared, &*session).await;
 }
 

@@ -9,7 +9,8 @@ use crate::{
 /// One process's one term on one root. To claim again after a loss, build a new instance.
 ///
 /// A task on the tokio runtime that polled the claim keeps the term alive, on a connection of its
-/// own. If that runtime is blocked for a whole window, ownership is lost.
+/// own. If that runtime is blocked for a whole window, ownership is lost. `close` waits for that
+/// task, so it too needs that runtime to run.
 ///
 /// Dropping the instance without [`close`](Self::close) ends ownership too, but leaves the term
 /// open, so a successor waits out its window.

@@ -132,13 +132,3 @@ fn a_runtime_that_shuts_down_ends_ownership() {
     let outcome = runtime().block_on(scene.owner.close(CloseOptions::new()));
     assert!(matches!(outcome, Err(CloseError::Database { .. })));
 }
-
-#[test]
-fn close_is_bounded_though_the_claims_runtime_runs_no_more() {
-    let runtime = || tokio::runtime::Builder::new_current_thread().build().unwrap();
-    let idle = runtime();
-    let scene = idle.block_on(Scene::new(|_, _| {}).claimed());
-    let outcome =
-        runtime().block_on(async { scene.finish(scene.close(CloseOptions::new())).await });
-    assert!(outcome.unwrap_err().to_string().ends_with("is blocked or has shut down"));
-}
