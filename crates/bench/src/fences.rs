@@ -8,7 +8,7 @@ use std::time::Instant;
 use anyhow::Result;
 use fs_fence::DirectoryFence;
 use ownership_testkit::{Postgres, TempFolder};
-use storage_ownership::{StorageOwnership, fence};
+use storage_ownership::{Role, StorageOwnership, Takeover, fence};
 
 use crate::floor;
 use crate::report::{Goal, Samples, heading, verdict};
@@ -42,6 +42,32 @@ pub async fn transaction(postgres: &Postgres) -> Result<()> {
     plain.print("SELECT 1 in the fence's place", "ms");
     verdict("speed, fenced / plain", plain.median() / fenced.median(), Goal::AtLeast(0.8));
     Ok(ownership.close().await?)
+}
+
+pub async fn paused_transaction(postgres: &Postgres) -> Result<()> {
+    heading(
+        "An immediate takeover from a writer and a worker, each paused in a fenced transaction",
+    );
+    let immediate =
+        StorageOwnership::builder(&postgres.url(), "paused").takeover(Takeover::Immediate);
+    let mut delays = Samples::default();
+    for _ in 0..10 {
+        let mut paused = Vec::new();
+        for role in [Role::Writer, Role::Worker] {
+            let term = immediate.clone().role(role).build()?.claim().await?;
+            let client = floor::connect(&postgres.url()).await?;
+            client.batch_execute("BEGIN").await?;
+            client.execute("SELECT ownership.fence($1)", &[&term.sequencer().as_str()]).await?;
+            paused.push(client);
+        }
+        let (successor, started) = (immediate.build()?, Instant::now());
+        successor.claim().await?;
+        delays.add(started.elapsed().as_secs_f64());
+        successor.close().await?;
+    }
+    delays.print("the successor's claim", "s");
+    verdict("seconds", delays.median(), Goal::AtMost(1.0));
+    Ok(())
 }
 
 pub async fn file(postgres: &Postgres) -> Result<()> {

@@ -50,10 +50,9 @@ enum Part {
 }
 
 /// A server that syncs its commits, with the default memory settings.
-async fn durable_postgres() -> Result<Postgres> {
-    let settings = [("fsync", "on"), ("shared_buffers", "128MB"), ("max_connections", "400")];
-    let builder = settings.iter().fold(Postgres::builder(), |b, (name, to)| b.setting(name, to));
-    Ok(builder.start().await?)
+async fn durable_postgres(max_connections: &str) -> Result<Postgres> {
+    let builder = Postgres::builder().setting("fsync", "on").setting("shared_buffers", "128MB");
+    Ok(builder.setting("max_connections", max_connections).start().await?)
 }
 
 #[tokio::main]
@@ -65,7 +64,7 @@ async fn main() -> Result<()> {
 }
 
 async fn measure(ownerctl: &Path, parts: &[Part]) -> Result<()> {
-    let (postgres, etcd) = (durable_postgres().await?, Etcd::start().await?);
+    let (postgres, etcd) = (durable_postgres("100").await?, Etcd::start().await?);
     let (ours, floor) = (Ours::new(&postgres.url()).await?, Floor::new(&postgres).await?);
     let sides: Sides = [&ours, &floor, &etcd];
     println!(
@@ -84,6 +83,7 @@ async fn measure(ownerctl: &Path, parts: &[Part]) -> Result<()> {
             Part::Fences => {
                 fences::transaction(&postgres).await?;
                 fences::file(&postgres).await?;
+                fences::paused_transaction(&postgres).await?;
             }
             Part::Command => command::run(ownerctl, &postgres.url(), &etcd.endpoint()).await?,
             Part::Peers => peers::table().await?,

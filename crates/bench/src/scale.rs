@@ -20,7 +20,7 @@ pub async fn idle_owners() -> Result<()> {
     heading("Idle owners of different roots, at default timings");
     let (mut servers, mut owners, mut costs) = (Vec::new(), Vec::new(), Vec::new());
     for count in [30, 300] {
-        let postgres = durable_postgres().await?;
+        let postgres = durable_postgres("400").await?;
         for root in 0..count {
             let owner =
                 StorageOwnership::builder(&postgres.url(), &format!("root-{root}")).build()?;
@@ -55,7 +55,7 @@ pub async fn past_terms() -> Result<()> {
     heading("Past terms of one root");
     let mut servers = Vec::new();
     for count in [1000, 10_000] {
-        let postgres = durable_postgres().await?;
+        let postgres = durable_postgres("100").await?;
         let reader = StorageOwnership::builder(&postgres.url(), "old").role(Role::Reader);
         let mut makers = JoinSet::new();
         for reader in std::iter::repeat_n(reader, 4) {

@@ -10,6 +10,10 @@ use storage_claim::{
 use crate::schema;
 use crate::sql::{self, statement, text};
 
+/// A fresh backend takes a millisecond to plan the removal of old rows, so only one session in this
+/// many does it, for all.
+const TIDY_ONE_IN: u128 = 8;
+
 /// Writes the requests of the session that opens the term with this nonce.
 #[derive(Debug)]
 pub(crate) struct Requests {
@@ -27,7 +31,7 @@ impl Requests {
     }
 
     pub(crate) fn announce(&self) -> String {
-        statement!(
+        let announce = statement!(
             "session/announce.sql",
             session = self.session(),
             root = self.root(),
@@ -35,7 +39,8 @@ impl Requests {
             label = text(self.claimant.label.as_str()),
             host = host(),
             pid = std::process::id(),
-        )
+        );
+        self.then_tidy(announce, statement!("session/forget_waiters.sql"))
     }
 
     pub(crate) fn warm_claim(&self, identity: RandomId) -> String {
@@ -152,7 +157,7 @@ impl Requests {
             Ending::Abandoned => ("abandoned", None),
         };
         let asynchronous = "SET LOCAL synchronous_commit = off;";
-        statement!(
+        let close = statement!(
             "session/close_own_term.sql",
             unless_durable = if self.is_durable(closing) { "" } else { asynchronous },
             nonce = text(&*self.nonce.to_string()),
@@ -160,8 +165,16 @@ impl Requests {
             loss = text(loss),
             exit_status = text(closing.exit_status.map(|status| status.to_string()).as_deref()),
             grace_ms = sql::millis(FENCE_GRACE),
-            root = self.root(),
-        )
+        );
+        self.then_tidy(close, statement!("session/trim_history.sql", root = self.root()))
+    }
+
+    fn then_tidy(&self, request: String, tidy: String) -> String {
+        if self.nonce.0.is_multiple_of(TIDY_ONE_IN) {
+            format!("{request};\n{tidy}")
+        } else {
+            request
+        }
     }
 
     /// The session's id is the low half of the nonce.

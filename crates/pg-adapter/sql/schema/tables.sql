@@ -77,8 +77,8 @@ CREATE UNLOGGED TABLE ownership.beat (
     probed_at timestamptz NOT NULL
 ) WITH (vacuum_truncate = false);
 
--- Claimants that have had to wait. A row counts only while its session lives and has no term; the
--- next waiter removes those of ended sessions.
+-- Claimants that have had to wait. A row counts only while its session lives and has no term.
+-- Later waiters remove those of ended sessions.
 CREATE UNLOGGED TABLE ownership.waiter (
     session bigint PRIMARY KEY,
     root text COLLATE "C" NOT NULL,

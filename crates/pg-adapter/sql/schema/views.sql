@@ -29,4 +29,7 @@ FROM ownership.status WHERE token IS NOT NULL
 UNION ALL
 SELECT root, 'closed', token, role, label, host, pid, job, opened_at, last_probe_at,
        revoked_at, closed_at, closed_at - opened_at, ending, loss, exit_status
-FROM ownership.closed_term;
+FROM (SELECT *, row_number() OVER (PARTITION BY root ORDER BY closed_at DESC, token DESC) AS recency
+      FROM ownership.closed_term) term
+-- The table is trimmed only now and then.
+WHERE recency <= 1000 OR (job IS NOT NULL AND exit_status = 0);

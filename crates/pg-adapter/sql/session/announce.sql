@@ -1,8 +1,3 @@
 SET LOCAL synchronous_commit = off;
--- A session has ended if its own lock can be had.
-DELETE FROM ownership.waiter WHERE session IN (
-    SELECT session FROM ownership.waiter
-    WHERE pg_try_advisory_xact_lock_shared(session)
-    LIMIT 100 FOR UPDATE SKIP LOCKED);
 INSERT INTO ownership.waiter (session, root, role, label, host, pid, since)
 VALUES ({session}, {root}, {role}, {label}, {host}, {pid}, now())

@@ -4,6 +4,4 @@ BEGIN;
 SELECT ownership.close_term({nonce}, {ending}, {loss}, {exit_status}, {grace_ms}, false);
 COMMIT;
 -- After the commit, so that a waiter who gets the locks finds the term closed.
-SELECT pg_advisory_unlock_all();
-SET LOCAL synchronous_commit = off;
-SELECT ownership.trim_history({root})
+SELECT pg_advisory_unlock_all()

@@ -10,6 +10,7 @@ mod fencing;
 mod pins;
 mod processes;
 mod records;
+mod stored;
 mod support;
 mod takeover_policy;
 mod waiting;

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use ownership_testkit::Postgres;
+use ownership_testkit::{Postgres, eventually};
 use storage_ownership::{
     Builder, ClaimError, DatabaseErrorKind, Plan, Role, StorageOwnership, Takeover, fence,
 };
@@ -54,13 +54,23 @@ async fn history_keeps_the_last_thousand_closed_terms_of_each_root() {
         UPDATE ownership.root SET drawn = 999 WHERE name = 'media'";
     client.batch_execute(terms_2_to_999).await.unwrap();
 
-    let kept = "SELECT count(*), min(token) FROM ownership.closed_term WHERE root = 'media'";
+    let kept = "SELECT count(*), min(token) FROM ownership.history WHERE root = 'media'";
     for oldest in 1..=3_i64 {
         claimed(on(&url, "media")).await.close().await.unwrap();
         let row = client.query_one(kept, &[]).await.unwrap();
         assert_eq!((row.get(0), row.get(1)), (1000_i64, oldest));
     }
+    claim_until_trimmed(&url, &client, "ownership.closed_term WHERE root = 'media'").await;
     assert_eq!(count(&client, "ownership.closed_term WHERE root = 'quiet'").await, 1);
+}
+
+/// Only some closes trim the table. This ends when one has left 1,000 of `rows`.
+async fn claim_until_trimmed(url: &str, client: &tokio_postgres::Client, rows: &str) {
+    eventually("a close that trims", || async {
+        claimed(on(url, "media")).await.close().await.unwrap();
+        count(client, rows).await == 1000
+    })
+    .await;
 }
 
 #[tokio::test]
@@ -200,9 +210,8 @@ async fn the_last_thousand_jobs_that_succeeded_outlast_other_terms() {
         FROM ownership.closed_term, generate_series(1, 3300) n";
     client.batch_execute(older_terms).await.unwrap();
 
-    claimed(on(&url, "media")).await.close().await.unwrap();
     let succeeded = "job IS NOT NULL AND exit_status = 0";
-    assert_eq!(count(&client, &format!("ownership.closed_term WHERE {succeeded}")).await, 1000);
+    claim_until_trimmed(&url, &client, &format!("ownership.closed_term WHERE {succeeded}")).await;
     let old = format!("ownership.closed_term WHERE token < -998 AND NOT ({succeeded})");
     assert_eq!(count(&client, &old).await, 0);
 }
