@@ -15,23 +15,40 @@ pub fn run() -> Result<()> {
     servers::ensure(&[POSTGRES, PGBOUNCER])?;
     let temp = TempFolder::new()?;
 
-    let mut clippy = cargo::command(&["clippy", "--all-targets"]);
-    clippy.args(WORKSPACE).args(["--", "--deny", "warnings"]);
+    let clippy = |selection: &[&str]| {
+        let mut clippy = cargo::command(&["clippy", "--locked"]);
+        clippy.args(selection).args(["--", "--deny", "warnings"]);
+        clippy
+    };
     let mut doc = cargo::command(&["doc", "--no-deps"]);
     doc.args(WORKSPACE).env("RUSTDOCFLAGS", "--deny warnings");
     let xtask = env::current_exe()?;
     let mut torture = Command::new(&xtask);
     // The test build leaves ownerctl beside this program.
     torture.args(["torture", "--faults", "12", "--ownerctl"]).arg(xtask.with_file_name("ownerctl"));
-    let steps = [
+    let mut steps = vec![
         ("rustfmt", cargo::command(&["fmt", "--all", "--check"])),
-        ("clippy", clippy),
+        ("clippy", clippy(&["--workspace", "--all-targets"])),
+        (
+            "clippy without TLS",
+            clippy(&["--package", "storage-ownership", "--no-default-features"]),
+        ),
         ("docs", doc),
         ("test build", cargo::test(&temp, &["--tests", "--no-run"])),
         ("unit and integration tests", cargo::test(&temp, &["--tests"])),
         ("doc tests", cargo::test(&temp, &["--doc"])),
         ("torture", torture),
     ];
+
+    // The benchmark is outside the default build, because etcd's client needs protoc.
+    if process::on_path("protoc") {
+        steps.push((
+            "clippy on the benchmark",
+            clippy(&["--package", "bench", "--features", "etcd"]),
+        ));
+    } else {
+        eprintln!("The benchmark is not linted: protoc is not on PATH.");
+    }
 
     // Every step runs, so that one run shows all there is to mend.
     let started = Instant::now();

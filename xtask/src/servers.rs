@@ -62,7 +62,7 @@ pub fn ensure(servers: &[Server]) -> Result<()> {
     Ok(())
 }
 
-/// Takes `program` from conda-forge's `package` unless it is on `PATH`. Like [`ensure`], it may start this program afresh.
+/// Takes `program` from conda-forge's `package` unless it is on `PATH`. Like [`ensure()`], it may start this program afresh.
 pub fn ensure_program(program: &str, package: &str) -> Result<()> {
     if on_path(program) {
         return Ok(());

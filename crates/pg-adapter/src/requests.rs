@@ -40,7 +40,7 @@ impl Requests {
             host = host(),
             pid = std::process::id(),
         );
-        self.then_tidy(announce, statement!("session/forget_waiters.sql"))
+        self.then_tidy(announce, statement!("session/forget_waiters.sql", session = self.session()))
     }
 
     pub(crate) fn warm_claim(&self, identity: RandomId) -> String {
@@ -51,8 +51,8 @@ impl Requests {
         )
     }
 
-    pub(crate) fn warm_close(&self) -> String {
-        statement!("session/warm_close.sql", no_nonce = format_args!("'not {}'", self.nonce))
+    pub(crate) fn warm_close() -> String {
+        statement!("session/warm_close.sql")
     }
 
     /// Its last row is the number of `locks` that are held.

@@ -139,7 +139,7 @@ impl ClaimSession for PgSession {
     async fn announce(&self) -> Result<(), DatabaseError> {
         let requests = &self.requests;
         let parts =
-            [requests.announce(), requests.warm_claim(self.identity), requests.warm_close()];
+            [requests.announce(), requests.warm_claim(self.identity), Requests::warm_close()];
         self.query(&parts.join(";\n")).await?;
         self.prepared.store(true, Relaxed);
         Ok(())
@@ -161,7 +161,7 @@ impl ClaimSession for PgSession {
 
     async fn lost_terms(&self) -> Result<Vec<OpenTerm>, DatabaseError> {
         // This is an owner's first request after its claim, and nobody waits for it.
-        let request = format!("{};\n{}", self.requests.warm_close(), self.requests.lost_terms());
+        let request = format!("{};\n{}", Requests::warm_close(), self.requests.lost_terms());
         records::open_terms(&self.query_between_probes(&request).await?)
     }
 

@@ -1,5 +1,9 @@
-//! The service is the `catalog` program. This library only has the guide's code compiled as tests.
+//! The service is the `catalog` program. This library only has the docs' code compiled as tests.
 
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/guide.md")]
 struct Guide;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../README.md")]
+struct Readme;

@@ -157,11 +157,11 @@ async fn pins_vanish_with_the_session_and_waiting_calls_fail() {
 
 #[tokio::test]
 async fn call_cancelled_after_the_server_granted_it_leaks_nothing() {
-    let (postgres, client) = server().await;
-    let proxy = Proxy::start(&postgres).await.unwrap();
-    let (ownership, pins) = own(patient(&proxy.url(), Role::Worker).pin_limit(1)).await;
-    let before = advisory_locks(&client).await;
     for take in [false, true] {
+        let (postgres, client) = server().await;
+        let proxy = Proxy::start(&postgres).await.unwrap();
+        let (ownership, pins) = own(patient(&proxy.url(), Role::Worker).pin_limit(1)).await;
+        let before = advisory_locks(&client).await;
         proxy.drop_replies();
         tokio::select! {
             _ = async { if take { pins.try_take("a").await } else { pins.pin("a").await } } => {
@@ -171,9 +171,9 @@ async fn call_cancelled_after_the_server_granted_it_leaks_nothing() {
         }
         proxy.heal();
         until_locks(&client, before).await;
+        drop(pins.pin("b").await.unwrap());
+        survives_probes(&client, &ownership, 2).await;
     }
-    drop(pins.pin("b").await.unwrap());
-    survives_probes(&client, &ownership, 2).await;
 }
 
 #[tokio::test]

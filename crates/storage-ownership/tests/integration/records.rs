@@ -215,3 +215,23 @@ async fn the_last_thousand_jobs_that_succeeded_outlast_other_terms() {
     let old = format!("ownership.closed_term WHERE token < -998 AND NOT ({succeeded})");
     assert_eq!(count(&client, &old).await, 0);
 }
+
+#[tokio::test]
+async fn a_waiter_is_on_record_and_those_that_have_left_do_not_pile_up() {
+    let postgres = Postgres::start().await.unwrap();
+    let (client, url) = (postgres.connect().await.unwrap(), postgres.url());
+    let _holder = claimed(on(&url, "media")).await;
+    let wait_once = async || {
+        let waiter = on(&url, "media").build().unwrap();
+        tokio::select! {
+            claimed = waiter.claim() => panic!("{claimed:?}"),
+            () = waiting(&waiter) => {}
+        }
+        waiter.close().await.unwrap();
+        count(&client, "ownership.waiter").await
+    };
+    wait_once().await;
+    // Only some waiters tidy up. One that does leaves its own row alone.
+    let tidied = || async { Some(wait_once().await).filter(|rows| *rows <= 1) };
+    assert_eq!(eventually("a waiter that tidies up", tidied).await, 1);
+}
