@@ -33,6 +33,7 @@ const LAST_TRIES: u32 = 3;
 pub(crate) struct Grant {
     pub(crate) sequencer: Sequencer,
     pub(crate) sent: Reading,
+    pub(crate) waited: bool,
 }
 
 pub(crate) struct Claim<'a> {
@@ -166,7 +167,7 @@ impl<'a> Claim<'a> {
         let sent = shared.clock.now();
         let deadline = sent.monotonic + shared.claimant.timing.probe_timeout();
         match clock::before(&*shared.clock, deadline, self.session.open_term()).await {
-            Some(Ok(sequencer)) => Ok(Grant { sequencer, sent }),
+            Some(Ok(sequencer)) => Ok(Grant { sequencer, sent, waited: self.announced }),
             Some(Err(error)) => Err(shared.database_error(error)),
             None => Err(ClaimError::TooSlow { root: shared.root() }),
         }

@@ -7,15 +7,18 @@ use crate::owner::Shared;
 use crate::watch::Watch;
 use crate::{ClaimSession, Verdict};
 
-/// An owner that closes sooner than this could close no other term, and is spared the request.
-const FIRST_ROUND: Duration = Duration::from_millis(20);
+/// A claim that had to wait is in a queue of owners, whose turns are often shorter than this. They
+/// could close no other term, and are spared the request.
+const FIRST_ROUND_AFTER_WAITING: Duration = Duration::from_millis(20);
 /// With nothing to watch, an owner looks again after this many windows.
 const IDLE_WINDOWS: u32 = 8;
 
 /// Runs beside the heartbeat, which also bounds its requests: a probe queues behind them. A failed
 /// request costs only tidiness, so it is tried again in the next round.
-pub(crate) async fn sweep(shared: &Shared, session: &dyn ClaimSession) -> Infallible {
-    shared.clock.sleep_until(shared.now() + FIRST_ROUND).await;
+pub(crate) async fn sweep(shared: &Shared, session: &dyn ClaimSession, waited: bool) -> Infallible {
+    if waited {
+        shared.clock.sleep_until(shared.now() + FIRST_ROUND_AFTER_WAITING).await;
+    }
     let mut watch = Watch::default();
     loop {
         let asked = shared.now();

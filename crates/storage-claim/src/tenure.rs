@@ -37,6 +37,7 @@ pub(crate) async fn run(shared: Arc<Shared>, deadline: Moment, mut caller: Calle
     };
 
     let _lose_if_dropped = LoseIfActive(shared);
+    let waited = grant.waited;
     let (deciding, decided) = oneshot::channel();
     drop(caller.send(Ok(Offer { grant, deciding })));
     tokio::select! {
@@ -51,7 +52,7 @@ pub(crate) async fn run(shared: Arc<Shared>, deadline: Moment, mut caller: Calle
 
     let error = DatabaseError::new(DatabaseErrorKind::Failed, "the claim's runtime has shut down");
     *closed = Err(CloseError::Database { root: shared.root(), error });
-    *closed = hold(shared, &*session).await;
+    *closed = hold(shared, &*session, waited).await;
 }
 
 /// Claims on one session after another, for as long as only the server's absence is in the way.
@@ -130,7 +131,7 @@ async fn give_up(
 }
 
 /// Keeps the term until the instance is closed or dropped.
-async fn hold(shared: &Shared, session: &dyn ClaimSession) -> Result<(), CloseError> {
+async fn hold(shared: &Shared, session: &dyn ClaimSession, waited: bool) -> Result<(), CloseError> {
     let belief = &*shared.belief;
     let mut stopped = pin!(async {
         let stop = *shared.stop.wait().await;
@@ -149,7 +150,7 @@ async fn hold(shared: &Shared, session: &dyn ClaimSession) -> Result<(), CloseEr
             belief.lose(LossReason::SessionEnded(error));
             None
         }
-        never = sweep::sweep(shared, session) => match never {},
+        never = sweep::sweep(shared, session, waited) => match never {},
     };
     let (stop, condition) = match stopped_first {
         Some(stop) => (stop, Condition::Sound),

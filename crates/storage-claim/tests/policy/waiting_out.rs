@@ -139,7 +139,7 @@ async fn an_owner_sweeps_a_lost_reader_only_after_watching_it_for_its_window() {
         server.expect_lost_terms().times(2).return_const(vec![term(1, Role::Reader, Some(3))]);
     });
     let scene = scene.claimed().await;
-    scene.run_for(ms(20 + 8080)).await;
+    scene.run_for(ms(8080)).await;
     assert_eq!(scene.calls(), []);
     scene.run_for(ms(1)).await;
     assert_eq!(scene.calls(), [EndTerm(RandomId(1), Verdict::Swept)]);
