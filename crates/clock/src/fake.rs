@@ -61,6 +61,8 @@ impl FakeClock {
     }
 }
 
+// The testkit re-exports this clock, and its users have no need of the trait.
+#[doc(hidden)]
 impl Clock for FakeClock {
     fn now(&self) -> Reading {
         self.lock().now

@@ -25,5 +25,5 @@ mod tests;
 
 pub use error::Error;
 pub use fence::DirectoryFence;
-pub use ownership_core::{Refusal, Sequencer};
+pub use ownership_core::{ParseSequencerError, Refusal, Sequencer};
 pub use staged::StagedFile;

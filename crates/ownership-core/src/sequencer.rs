@@ -45,7 +45,7 @@ impl fmt::Debug for RandomId {
 /// | `ROOT` | The root's name in UTF-8, with every byte but `A-Z a-z 0-9 - _ .` as `%XX` |
 /// | `TOKEN` | The token, in decimal |
 /// | `NONCE` | The term's random nonce, 32 lowercase hex digits |
-/// | `EXCLUSIVE` | The [`LockKey`]s of its exclusive barriers, in plan order, joined by `.`; empty for a reader |
+/// | `EXCLUSIVE` | The lock keys of its exclusive barriers, in hex and in plan order, joined by `.`; empty for a reader |
 /// | `SHARED` | The same for its shared barriers; empty for a standalone |
 ///
 /// It is under 2 kB, needs no quoting in an HTTP header, an environment variable or a shell, and
@@ -120,6 +120,7 @@ impl Sequencer {
     }
 
     /// The keys of the term's exclusive barriers. A reader has none, and writes nothing.
+    #[doc(hidden)]
     pub fn exclusive_keys(&self) -> &[LockKey] {
         &self.0.exclusive
     }

@@ -180,27 +180,47 @@ impl Postgres {
     }
 
     /// Shuts down in fast mode: sessions are told, and a checkpoint is written. Does nothing to a stopped server.
+    ///
+    /// # Errors
+    ///
+    /// The server cannot be signalled, or does not end.
     pub async fn stop(&self) -> io::Result<()> {
         self.with_server(|server| server.stop(Signal::INT)).await
     }
 
     /// Shuts down in immediate mode, without a checkpoint: the next start recovers and empties unlogged tables.
+    ///
+    /// # Errors
+    ///
+    /// As [`stop`](Self::stop).
     pub async fn stop_immediately(&self) -> io::Result<()> {
         self.with_server(|server| server.stop(Signal::QUIT)).await
     }
 
     /// Starts a stopped server and waits until it accepts connections. Does nothing to a running one.
+    ///
+    /// # Errors
+    ///
+    /// The server does not come up.
     pub async fn start_again(&self) -> io::Result<()> {
         self.with_server(Server::start).await
     }
 
     /// [`stop`](Self::stop), then [`start_again`](Self::start_again).
+    ///
+    /// # Errors
+    ///
+    /// Those of either step.
     pub async fn restart(&self) -> io::Result<()> {
         self.stop().await?;
         self.start_again().await
     }
 
     /// [`stop_immediately`](Self::stop_immediately), then [`start_again`](Self::start_again).
+    ///
+    /// # Errors
+    ///
+    /// Those of either step.
     pub async fn crash(&self) -> io::Result<()> {
         self.stop_immediately().await?;
         self.start_again().await

@@ -47,7 +47,8 @@ impl Pins {
     ///
     /// # Errors
     ///
-    /// [`PinError::Taken`] while cleanup has the id. The plan must hold `content-pin`.
+    /// [`PinError::Taken`] while cleanup has the id. Also if the root is not owned, the plan lacks
+    /// `content-pin`, the id is bad, the pin limit is reached or the server refuses.
     ///
     /// # Cancel safety
     ///
@@ -60,7 +61,8 @@ impl Pins {
     ///
     /// # Errors
     ///
-    /// [`PinError::Pinned`] if any task or process has the id. The plan must hold `maintenance`.
+    /// [`PinError::Pinned`] if any task or process has the id. Otherwise as [`pin`](Self::pin),
+    /// except that the plan must hold `maintenance`.
     ///
     /// # Cancel safety
     ///

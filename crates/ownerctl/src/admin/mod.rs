@@ -38,7 +38,7 @@ impl From<AdminError> for Failure {
     fn from(error: AdminError) -> Self {
         match error {
             AdminError::Database(error) => error.into(),
-            AdminError::Name(_) | AdminError::TooFar(_) | AdminError::PublicRole => {
+            AdminError::Name(_) | AdminError::TooFar { .. } | AdminError::PublicRole => {
                 Self::new(USAGE, error)
             }
             _ => Self::new(FAILED, error),

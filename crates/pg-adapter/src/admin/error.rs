@@ -34,12 +34,23 @@ pub enum AdminError {
     },
     /// Advancing past this number would leave too few tokens.
     #[error(
-        "advancing past {0} leaves no room for later tokens and failovers; the limit is {MAX_PAST}"
+        "advancing past {past} leaves no room for later tokens and failovers; \
+         the limit is {MAX_PAST}"
     )]
-    TooFar(u64),
+    #[non_exhaustive]
+    TooFar {
+        /// The number that was asked for.
+        past: u64,
+    },
     /// The server has no role of this name.
-    #[error("role \"{0}\" does not exist; create it first, and mind that names are case-sensitive")]
-    UnknownRole(String),
+    #[error(
+        "role \"{role}\" does not exist; create it first, and mind that names are case-sensitive"
+    )]
+    #[non_exhaustive]
+    UnknownRole {
+        /// The role's name.
+        role: String,
+    },
     /// The role to grant was `public`, which PostgreSQL takes for every role.
     #[error(
         "\"public\" would let every role claim and evict; name the role that the service logs in as"

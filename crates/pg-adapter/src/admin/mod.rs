@@ -156,7 +156,7 @@ impl Admin {
     pub async fn advance(&self, root: &str, past: u64) -> Result<u64, AdminError> {
         let advance = statement!("admin/advance.sql", root = root_literal(root)?, past = past);
         if past > MAX_PAST {
-            return Err(AdminError::TooFar(past));
+            return Err(AdminError::TooFar { past });
         }
         let link = self.target.connect().await?;
         self.bounded(async {
@@ -183,7 +183,7 @@ impl Admin {
             if let Some(role) = grantee {
                 let read = statement!("admin/role_exists.sql", role = text(role));
                 if !sql::row(&link.query(&read).await?)?.flag(0)? {
-                    return Err(AdminError::UnknownRole(role.into()));
+                    return Err(AdminError::UnknownRole { role: role.into() });
                 }
             }
             link.query(&script).await?;

@@ -1,6 +1,7 @@
 //! The library against real PostgreSQL servers, each started by its test.
 
 mod admin;
+mod api;
 mod closing;
 mod conflicts;
 mod deployment;
