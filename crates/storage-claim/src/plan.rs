@@ -172,7 +172,14 @@ impl From<Role> for Plan {
 /// A [`Plan`] is empty, too large, or names a barrier badly or twice.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error(transparent)]
-pub struct PlanError(#[from] Problem);
+pub struct PlanError(Problem);
+
+#[doc(hidden)]
+impl From<Problem> for PlanError {
+    fn from(problem: Problem) -> Self {
+        Self(problem)
+    }
+}
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 enum Problem {
