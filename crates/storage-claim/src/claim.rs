@@ -17,7 +17,7 @@ use ownership_core::{DatabaseError, DatabaseErrorKind, Sequencer};
 
 use crate::owner::Shared;
 use crate::slices::{self, SHORT_SLICE, Slices};
-use crate::watch::Watch;
+use crate::watch::{Watch, outlasting};
 use crate::{
     Barrier, Busy, ClaimError, ClaimSession, FENCE_GRACE, FENCE_LIMIT, Obstacle, OpenTerm,
     Takeover, Verdict,
@@ -110,10 +110,9 @@ impl<'a> Claim<'a> {
         let timing = shared.claimant.timing;
         // After a failover, terms may be missing from the records. Their owners' last probes were
         // served before this server was promoted, and so before we connected.
-        let unrecorded = self.session.unrecorded_timeline().map(|largest| {
-            let window = largest.max(timing.window());
-            self.connected + window + window / 99
-        });
+        let largest_window = self.session.unrecorded_timeline();
+        let unrecorded =
+            largest_window.map(|largest| self.connected + outlasting(largest.max(timing.window())));
         loop {
             let now = shared.now();
             let pending = self.watch.iter().filter(|seen| !seen.over && !self.may_skip(&seen.term));

@@ -8,11 +8,17 @@
 //! A watch belongs to one session: another connection may reach a server with other records.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use clock::Moment;
 use ownership_core::RandomId;
 
 use crate::OpenTerm;
+
+/// A span on our clock that outlasts `window` on a clock that runs 1% slower, rounded up.
+pub(crate) fn outlasting(window: Duration) -> Duration {
+    window + window / 99 + Duration::from_micros(1)
+}
 
 /// The terms of the latest read, and for how long each one's beat has stood still.
 #[derive(Debug, Default)]
@@ -35,8 +41,7 @@ impl Watch {
         for term in terms {
             let (due, over) = match earlier.get(&term.nonce) {
                 Some(seen) if seen.term.beat == term.beat => (seen.due, asked >= seen.due),
-                // The extra 1% covers an owner whose clock runs that much slower than ours.
-                _ => (answered + term.window + term.window / 99, false),
+                _ => (answered + outlasting(term.window), false),
             };
             self.terms.insert(term.nonce, Watched { term, due, over });
         }
