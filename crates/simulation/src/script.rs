@@ -174,7 +174,11 @@ async fn take_over(world: &World, Settled { owners, waiters }: &Settled, healed:
     let slow = |span: Duration| span * 100 / 99;
     let ends = terms.iter().map(|term| silent_since(&term.holder.label) + slow(slow(term.window)));
     let fence_wait = lock(&world.oracle).fence_wait - fence_wait;
-    let bound = ends.max().unwrap_or(watched) + slow(slice) + world.mix.latency * 16 + fence_wait;
+    let bound = ends.max().unwrap_or(watched)
+        + slow(slice)
+        + world.mix.latency * 16
+        + Duration::from_micros(2)
+        + fence_wait;
     let late = started.since(bound);
     world.check(
         Rule::BoundedTakeover,

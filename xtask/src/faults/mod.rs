@@ -12,6 +12,8 @@ pub use measure::{Fault, Measurement, Origin, ROOT, Scene, measure_all};
 
 /// The default window, the 1% allowed for clock rates, and time for the successor to notice.
 pub const GOAL: Duration = Duration::from_millis(8750);
+const EVICTION_GOAL: Duration = Duration::from_millis(500);
+const IMMEDIATE_GOAL: Duration = Duration::from_millis(50);
 
 pub async fn run() -> Result<()> {
     servers::ensure(&[POSTGRES])?;
@@ -32,7 +34,7 @@ pub async fn run() -> Result<()> {
         let [takeover, since_fault, overlap] =
             [measured.takeover(), measured.since_fault(), measured.overlap()]
                 .map(|span| span.as_secs_f64());
-        let met = meets_the_goal(measured);
+        let met = meets_the_goal(fault, measured);
         println!(
             "{:31}  {takeover:6.3} s  {origin:14}  {since_fault:9.3} s  {overlap:5.3} s  {}",
             fault.name(),
@@ -40,11 +42,19 @@ pub async fn run() -> Result<()> {
         );
         failed.extend((!met).then(|| fault.name()));
     }
-    println!("\nGoal: no overlap, and a takeover within {} s.", GOAL.as_secs_f64());
+    println!(
+        "\nGoal: no overlap, and a takeover within {GOAL:?}; \
+         within {EVICTION_GOAL:?} of an eviction, and {IMMEDIATE_GOAL:?} with Immediate."
+    );
     ensure!(failed.is_empty(), "the goal was missed by: {}", failed.join("; "));
     Ok(())
 }
 
-fn meets_the_goal(measured: &Measurement) -> bool {
-    measured.overlap().is_zero() && measured.takeover() <= GOAL
+fn meets_the_goal(fault: Fault, measured: &Measurement) -> bool {
+    let goal = match fault {
+        Fault::EvictedAndOwnerCloses => EVICTION_GOAL,
+        Fault::KilledWithImmediate => IMMEDIATE_GOAL,
+        _ => GOAL,
+    };
+    measured.overlap().is_zero() && measured.takeover() <= goal
 }

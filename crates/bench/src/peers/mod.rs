@@ -20,6 +20,7 @@ use tokio::process::{Child, Command};
 use tokio::time::sleep;
 
 use self::process::{LOCK, Method, now};
+use crate::durable_postgres;
 use crate::etcd::Etcd;
 use crate::report::heading;
 
@@ -92,7 +93,7 @@ impl Scene {
     async fn set(method: Method) -> Result<Self> {
         let (server, port) = match method {
             Method::Ours | Method::BareLock => {
-                let postgres = Postgres::start().await?;
+                let postgres = durable_postgres("100").await?;
                 let port = postgres.port();
                 (Server::Postgres(postgres), port)
             }

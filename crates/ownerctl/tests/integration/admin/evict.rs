@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use ownership_testkit::Proxy;
 use serde_json::json;
 use storage_ownership::{LossReason, Role, SQLSTATE_STALE, StorageOwnership, Timing};
 
@@ -61,7 +62,10 @@ async fn eviction_holds_when_the_role_may_not_terminate_the_session() {
     client.batch_execute("CREATE ROLE operator LOGIN").await.unwrap();
     run(&url, &["init", "--grant", "operator"]).await.success();
     let operator = postgres.url_as("operator", "postgres");
-    let owner = claimant(&url, Role::Writer, "owner").timing(quick()).build().unwrap();
+    let proxy = Proxy::start(&postgres).await.unwrap();
+    let [interval, probe_timeout, window] = [200, 60_000, 120_000].map(Duration::from_millis);
+    let timing = Timing::new(interval, probe_timeout, window).unwrap();
+    let owner = claimant(&proxy.url(), Role::Writer, "owner").timing(timing).build().unwrap();
     let fence = format!("SELECT ownership.fence('{}')", owner.claim().await.unwrap().sequencer());
 
     // A fenced transaction that cannot be ended could still commit, so that is a failure.
@@ -70,7 +74,10 @@ async fn eviction_holds_when_the_role_may_not_terminate_the_session() {
     assert_eq!(fields(&url, &["status"], &["state"]).await, json!([["holding"]]));
     client.batch_execute("COMMIT").await.unwrap();
 
+    // Or a prompt probe could end the session before the command gets to it.
+    proxy.drop_replies();
     assert!(run(&operator, EVICT).await.success().contains("may not terminate"));
+    proxy.heal();
     client.batch_execute(&fence).await.unwrap_err();
     assert!(matches!(owner.lost().await, LossReason::LockMissing));
 }

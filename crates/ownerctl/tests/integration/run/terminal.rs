@@ -32,7 +32,9 @@ impl Shell {
         unlockpt(&terminal).unwrap();
         rustix::fs::fcntl_setfl(&terminal, OFlags::NONBLOCK).unwrap();
         let side = || ioctl_tiocgptpeer(&terminal, flags).unwrap();
-        let mut bash = command("setsid");
+        // A test run in the background may have inherited an ignored INT, which bash would pass on.
+        let mut bash = command("env");
+        bash.args(["--default-signal", "setsid"]);
         bash.args(["--ctty", "bash", "--norc", "--noediting", "+o", "history", "-i"]);
         bash.env("DATABASE_URL", postgres.url()).env("ownerctl", BINARY).env("TERM", "xterm");
         bash.env("PS1", "[$?]> ").stdin(side()).stdout(side()).stderr(side());
