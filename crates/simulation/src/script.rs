@@ -103,11 +103,11 @@ async fn settle(world: &World, hosts: &[Arc<Host>]) -> Option<Settled> {
 
 fn settled(world: &World, hosts: &[Arc<Host>]) -> Option<Settled> {
     let terms = world.authority.open_terms();
-    let (mut owners, mut waiters) = (Vec::new(), Vec::new());
+    let (mut owners, mut waiters, mut locks) = (Vec::new(), Vec::new(), 0);
     for host in hosts {
         let instance = oracle::latest_on(host)?;
         let session = instance.facts().session?;
-        world.authority.lock_count_of(session)?;
+        locks += world.authority.lock_count_of(session)?;
         let sound = terms.iter().any(|term| term.nonce == session && !term.revoked);
         if instance.facts().waiting && instance.facts().connected && !instance.facts().leaving {
             waiters.push(instance);
@@ -116,6 +116,10 @@ fn settled(world: &World, hosts: &[Arc<Host>]) -> Option<Settled> {
         } else {
             return None;
         }
+    }
+    // A claimant that went silent in the storm keeps its locks for a window of its own.
+    if locks != world.authority.lock_count() {
+        return None;
     }
     // Two standalones that wait in turns may never leave the queue empty for a newcomer behind them.
     let queued = waiters.iter().filter(|waiter| waiter.role == Role::Standalone).count() > 1;
