@@ -170,8 +170,10 @@ async fn take_over(world: &World, Settled { owners, waiters }: &Settled, healed:
     };
 
     let watched = watched.max(lock(&world.oracle).long_slices_until);
+    // An earlier owner counts too: it probes for as long as its `close()` waits for work in flight.
+    let all_owners = lock(&world.oracle).owners().to_vec();
     let silent_since = |label: &str| {
-        let owner = owners.iter().find(|owner| owner.name == label);
+        let owner = all_owners.iter().find(|owner| owner.name == label);
         owner.map_or(watched, |owner| owner.facts().last_request.max(watched))
     };
     // A window and 1%, on a clock that may be 1% slow.
