@@ -156,6 +156,7 @@ impl Requests {
             Ending::Lost(code) => ("lost", Some(code)),
             Ending::Abandoned => ("abandoned", None),
         };
+        let contested = self.claimant.keys(Mode::Exclusive).first().copied();
         let asynchronous = "SET LOCAL synchronous_commit = off;";
         let close = statement!(
             "session/close_own_term.sql",
@@ -165,6 +166,7 @@ impl Requests {
             loss = text(loss),
             exit_status = text(closing.exit_status.map(|status| status.to_string()).as_deref()),
             grace_ms = sql::millis(FENCE_GRACE),
+            barrier_is_free = contested.map_or("true".into(), sql::is_free),
         );
         self.then_tidy(close, statement!("session/trim_history.sql", root = self.root()))
     }

@@ -56,6 +56,11 @@ pub(crate) fn try_lock(lock: Lock) -> String {
     both(call("pg_try_advisory_lock", lock), call("pg_try_advisory_lock", lock))
 }
 
+/// Whether nobody holds or awaits `key` exclusively. It keeps nothing past the transaction.
+pub(crate) fn is_free(key: LockKey) -> String {
+    call("pg_try_advisory_xact_lock", Lock { key, mode: Mode::Shared })
+}
+
 /// Gives back both counts of `lock`.
 pub(crate) fn unlock(lock: Lock) -> String {
     both(call("pg_advisory_unlock", lock), call("pg_advisory_unlock", lock))
