@@ -68,7 +68,7 @@ impl Host {
     }
 
     /// The longest that a message takes on a slow network.
-    fn lag(&self) -> Duration {
+    pub(crate) fn lag(&self) -> Duration {
         self.world.mix.unit * 2
     }
 

@@ -174,7 +174,12 @@ async fn take_over(world: &World, Settled { owners, waiters }: &Settled, healed:
     let all_owners = lock(&world.oracle).owners().to_vec();
     let silent_since = |label: &str| {
         let owner = all_owners.iter().find(|owner| owner.name == label);
-        owner.map_or(watched, |owner| owner.facts().last_request.max(watched))
+        // A request sent on a slow network can reach the server after the faults have ended.
+        let held_back = |it: &Instance| {
+            let was_slow = it.host.condition().slow_until > Moment::default();
+            if was_slow { healed + it.host.lag() } else { healed }
+        };
+        owner.map_or(watched, |it| it.facts().last_request.max(held_back(it)).max(watched))
     };
     // A window and 1%, on a clock that may be 1% slow.
     let slow = |span: Duration| span * 100 / 99;
