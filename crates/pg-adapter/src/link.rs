@@ -156,13 +156,15 @@ impl Link {
     /// With a synchronous standby down, such a commit keeps its locks for good, even after the
     /// socket is closed. So it is cancelled after `patience`, or when this future is dropped. The
     /// server reports a cancelled wait as a success with a warning, which is an error here.
+    ///
+    /// A patience of `Duration::MAX` leaves all cancelling to the caller.
     pub(crate) async fn commit(
         &self,
         sql: &str,
         patience: Duration,
     ) -> Result<Vec<Vec<SimpleQueryRow>>, DatabaseError> {
         let warnings = self.warnings();
-        let mut unanswered = CancelOnDrop(Some(self));
+        let mut unanswered = CancelOnDrop(Some(self).filter(|_| patience != Duration::MAX));
         let mut reply = pin!(self.query(sql));
         let results = match tokio::time::timeout(patience, &mut reply).await {
             Ok(results) => results,
