@@ -170,10 +170,12 @@ impl Link {
             Ok(results) => results,
             Err(_) => {
                 drop(self.cancel().await);
-                reply.await.map_err(|cause| {
-                    match error::code(&cause) {
- Some(&SqlState::QUERY_CANCELED) => error::unreachable(format!("the server did not commit within {patience:?}; look for a session that blocks it")),
- _ => cause }
+                reply.await.map_err(|cause| match error::code(&cause) {
+                    Some(&SqlState::QUERY_CANCELED) => error::unreachable(format!(
+                        "the server did not commit within {patience:?}; \
+                         look for a session that blocks it"
+                    )),
+                    _ => cause,
                 })
             }
         };
