@@ -1,6 +1,6 @@
 //! The program's process group, and how it is ended.
 
-use std::io;
+use std::io::{self, PipeReader, Read, Write};
 use std::time::Duration;
 
 use clock::Moment;
@@ -57,6 +57,27 @@ fn can_run(pid: i32) -> bool {
     !matches!((fields.next(), fields.nth(16)), (Some(b"Z" | b"X"), Some(b"0" | b"1")))
 }
 
+/// The right to send the one TERM that begins an [`Ending`]. Many programs take a second to mean
+/// "skip the clean-up".
+///
+/// It is one byte in a pipe, so of the processes that inherit it exactly one gets it. If that one
+/// is frozen before it uses it, the other's KILL still comes in time.
+#[derive(Debug)]
+pub struct Notice(PipeReader);
+
+impl Notice {
+    pub fn new() -> io::Result<Self> {
+        let (reader, mut writer) = io::pipe()?;
+        writer.write_all(&[0])?;
+        Ok(Self(reader))
+    }
+
+    /// Cannot block, because the pipe has no writer left.
+    fn take(&self) -> bool {
+        (&self.0).read_exact(&mut [0]).is_ok()
+    }
+}
+
 /// A group that has had TERM. The caller sleeps between steps, each in its own way.
 #[derive(Debug)]
 pub struct Ending {
@@ -66,8 +87,10 @@ pub struct Ending {
 }
 
 impl Ending {
-    pub fn begin(group: Group, grace: Duration) -> Self {
-        group.signal(Signal::TERM);
+    pub fn begin(group: Group, notice: &Notice, grace: Duration) -> Self {
+        if notice.take() {
+            group.signal(Signal::TERM);
+        }
         // A stopped process would not see it.
         group.signal(Signal::CONT);
         Self { group, began: now(), grace }

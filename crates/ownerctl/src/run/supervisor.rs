@@ -18,7 +18,7 @@ use storage_ownership::{Availability, LossReason, Term};
 use tokio::time::{sleep, timeout};
 
 use super::gate::Gate;
-use super::group::{self, Ending, Group};
+use super::group::{self, Ending, Group, Notice};
 use super::schedule::{Deadlines, Schedule, now};
 use super::signals::{self, FORWARDED, Signals};
 use super::sys;
@@ -41,6 +41,7 @@ pub enum Outcome {
 pub struct Supervisor {
     schedule: Schedule,
     group: Group,
+    notice: Notice,
     gate: Option<Gate>,
     /// `None` once it has been reaped.
     watchdog: Option<Watchdog>,
@@ -69,7 +70,8 @@ impl Supervisor {
         group::check_visible()?;
         sys::reset_signals();
         let (gate, group) = Gate::fork(root, program, arguments)?;
-        let (watchdog, gate) = Watchdog::fork(group, schedule, gate)?;
+        let notice = Notice::new()?;
+        let (watchdog, gate) = Watchdog::fork(group, &notice, schedule, gate)?;
         let mut signals = Signals::default();
         signals.listen(&FORWARDED)?;
         signals.listen(&[Signal::CHILD])?;
@@ -77,6 +79,7 @@ impl Supervisor {
         Ok(Self {
             schedule,
             group,
+            notice,
             gate: Some(gate),
             watchdog: Some(watchdog),
             watchdog_fired: false,
@@ -129,20 +132,20 @@ impl Supervisor {
 
     async fn supervise(&mut self, term: &Term, available: &Availability) -> Outcome {
         // If we are stopped after the check, the watchdog kills the gate before it can open late.
-        self.renew(available, false);
+        self.renew(available);
         if self.loss(available).is_none() {
             self.terminal.iter_mut().for_each(Terminal::offer);
             self.gate.take().into_iter().for_each(|gate| gate.open(term));
         }
         while self.exit.is_none() && self.loss(available).is_none() {
             self.attend(self.schedule.tick(), available).await;
-            self.renew(available, false);
+            self.renew(available);
         }
 
-        let ending = Ending::begin(self.group, self.schedule.grace);
+        let ending = Ending::begin(self.group, &self.notice, self.schedule.grace);
         let mut warned = false;
         loop {
-            self.renew(available, true);
+            self.renew(available);
             let Some(pause) = ending.step(self.deadlines.kill) else { break };
             if ending.overdue() > self.schedule.timing.window() {
                 if let Some(reason) = self.loss(available) {
@@ -166,7 +169,7 @@ impl Supervisor {
     }
 
     /// Passes what is left of the window on to the watchdog. After a loss the last deadlines stand.
-    fn renew(&mut self, available: &Availability, had_term: bool) {
+    fn renew(&mut self, available: &Availability) {
         // Read first, so that a pause between the two reads brings the deadlines forward.
         let now = now();
         let snapshot = available.snapshot();
@@ -175,10 +178,6 @@ impl Supervisor {
             snapshot.loss
         {
             self.deadlines = self.schedule.deadlines(now, snapshot.window_left);
-        }
-        if had_term {
-            // Many programs take a second TERM to mean "skip the clean-up".
-            self.deadlines.term = self.deadlines.kill;
         }
         self.watchdog.iter().for_each(|watchdog| watchdog.renew(self.deadlines));
     }

@@ -11,7 +11,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, WaitId, WaitIdOptions, setpgid, setsid, waitid};
 
 use super::gate::Gate;
-use super::group::{Ending, Group};
+use super::group::{Ending, Group, Notice};
 use super::schedule::{Deadlines, Schedule, now};
 use super::sys::{self, Forked};
 use crate::failure::FAILED;
@@ -29,14 +29,19 @@ pub struct Watchdog {
 
 impl Watchdog {
     /// Takes the gate only to close the new process's copy of it.
-    pub fn fork(group: Group, schedule: Schedule, gate: Gate) -> io::Result<(Self, Gate)> {
+    pub fn fork(
+        group: Group,
+        notice: &Notice,
+        schedule: Schedule,
+        gate: Gate,
+    ) -> io::Result<(Self, Gate)> {
         let (ours, theirs) = UnixStream::pair()?;
         ours.set_nonblocking(true)?;
         match sys::fork()? {
             Forked::Parent(pid) => Ok((Self { pid, socket: ours }, gate)),
             Forked::Child(child) => child.run(|| {
                 drop((ours, gate));
-                serve(theirs, group, schedule).map_or(FAILED, |()| 0)
+                serve(theirs, group, notice, schedule).map_or(FAILED, |()| 0)
             }),
         }
     }
@@ -63,7 +68,12 @@ impl Watchdog {
     }
 }
 
-fn serve(mut owner: UnixStream, group: Group, schedule: Schedule) -> io::Result<()> {
+fn serve(
+    mut owner: UnixStream,
+    group: Group,
+    notice: &Notice,
+    schedule: Schedule,
+) -> io::Result<()> {
     // What is sent to the owner's name, group or terminal must not take both down.
     sys::block(None);
     let _anchor = Anchor::new(group)?;
@@ -90,7 +100,7 @@ fn serve(mut owner: UnixStream, group: Group, schedule: Schedule) -> io::Result<
     };
 
     drop(owner.write_all(&[0]));
-    let ending = Ending::begin(group, schedule.grace);
+    let ending = Ending::begin(group, notice, schedule.grace);
     while let Some(pause) = ending.step(deadlines.kill) {
         if ending.overdue() > schedule.timing.window() {
             return Ok(());

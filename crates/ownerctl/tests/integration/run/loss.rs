@@ -84,6 +84,26 @@ async fn the_watchdog_takes_over_from_an_owner_that_is_stopped_during_the_grace(
 }
 
 #[tokio::test]
+async fn the_watchdog_sends_no_second_term_after_the_owners() {
+    let mut scene = Scene::new(&[]).await;
+    terminate_session(&scene.postgres).await;
+    assert_eq!(scene.owner.line().await, "term");
+    signal(scene.owner.pid(), Signal::KILL);
+    scene.assert_no_overlap().await;
+    assert_eq!(scene.owner.finish().await.stdout, "");
+}
+
+#[tokio::test]
+async fn the_owner_sends_no_second_term_after_the_watchdogs() {
+    let mut scene = Scene::new(&[]).await;
+    signal(scene.owner.pid(), Signal::STOP);
+    assert_eq!(scene.owner.line().await, "term");
+    signal(scene.owner.pid(), Signal::CONT);
+    scene.assert_no_overlap().await;
+    scene.owner.finish().await.failure(76, "lost root");
+}
+
+#[tokio::test]
 async fn the_program_does_not_run_on_without_its_watchdog() {
     let mut scene = Scene::new(&[]).await;
     signal(scene.owner.watchdog(), Signal::KILL);
