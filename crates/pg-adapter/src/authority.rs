@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use ownership_core::{DatabaseError, DatabaseErrorKind, RandomId};
-use storage_claim::{Authority, ClaimSession, Claimant, Closing};
+use storage_claim::{Authority, ClaimSession, Claimant, Closing, FENCE_GRACE};
 
 use crate::requests::Requests;
-use crate::session::{self, NewTimeline, PgSession};
+use crate::session::{NewTimeline, PgSession};
 use crate::sql::{self, Columns, statement};
 use crate::{Target, schema};
 
@@ -73,9 +73,14 @@ impl Authority for PgAuthority {
         let requests = Requests { claimant: claimant.clone(), nonce };
         drop(link.query(&requests.end_own_session()).await);
 
-        let closed = session::close_own_term(&link, &requests, closing).await;
+        let close = requests.close_own_term(closing);
+        let patience = FENCE_GRACE + claimant.timing.probe_timeout() / 2;
+        let reply = match requests.is_durable(closing) {
+            true => link.commit_within(&close, patience).await,
+            false => link.query(&close).await,
+        };
         link.destroy().await;
-        closed
+        sql::first_flag(&reply?)
     }
 }
 

@@ -154,18 +154,32 @@ impl Link {
     /// Like [`query`](Self::query), for a message whose commit must be durable.
     ///
     /// With a synchronous standby down, such a commit keeps its locks for good, even after the
-    /// socket is closed. So it is cancelled after `patience`, or when this future is dropped. The
-    /// server reports a cancelled wait as a success with a warning, which is an error here.
-    ///
-    /// A patience of `Duration::MAX` leaves all cancelling to the caller.
+    /// socket is closed. So a caller that gives up must [`cancel`](Self::cancel) it. The server
+    /// reports a cancelled wait as a success with a warning, which is an error here.
     pub(crate) async fn commit(
+        &self,
+        sql: &str,
+    ) -> Result<Vec<Vec<SimpleQueryRow>>, DatabaseError> {
+        let warnings = self.warnings();
+        let results = self.query(sql).await?;
+        // A message that returns no row has written nothing, and its warning is about something else.
+        if self.warnings() != warnings && results.iter().any(|rows| !rows.is_empty()) {
+            let message =
+                "the commit came with a warning, so a synchronous standby may not have it";
+            return Err(DatabaseError::new(DatabaseErrorKind::Failed, message));
+        }
+        Ok(results)
+    }
+
+    /// A [`commit`](Self::commit) that cancels itself after `patience`, or when this future is
+    /// dropped. It is for a link that is no claim's session, since a claim does its own cancelling.
+    pub(crate) async fn commit_within(
         &self,
         sql: &str,
         patience: Duration,
     ) -> Result<Vec<Vec<SimpleQueryRow>>, DatabaseError> {
-        let warnings = self.warnings();
-        let mut unanswered = CancelOnDrop(Some(self).filter(|_| patience != Duration::MAX));
-        let mut reply = pin!(self.query(sql));
+        let mut unanswered = CancelOnDrop(Some(self));
+        let mut reply = pin!(self.commit(sql));
         let results = match tokio::time::timeout(patience, &mut reply).await {
             Ok(results) => results,
             Err(_) => {
@@ -180,14 +194,7 @@ impl Link {
             }
         };
         unanswered.0 = None;
-        let results = results?;
-        // A message that returns no row has written nothing, and its warning is about something else.
-        if self.warnings() != warnings && results.iter().any(|rows| !rows.is_empty()) {
-            let message =
-                "the commit came with a warning, so a synchronous standby may not have it";
-            return Err(DatabaseError::new(DatabaseErrorKind::Failed, message));
-        }
-        Ok(results)
+        results
     }
 
     /// How many warnings the server has sent. A request's are counted before its reply is seen.

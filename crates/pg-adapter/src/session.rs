@@ -8,16 +8,14 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use ownership_core::{DatabaseError, RandomId, Sequencer, Session};
-use storage_claim::{
-    Blocker, ClaimSession, Closing, FENCE_GRACE, Lock, OpenTerm, Progress, Verdict,
-};
+use storage_claim::{Blocker, ClaimSession, Closing, Lock, OpenTerm, Progress, Verdict};
 use tokio::time::Instant;
 use tokio_postgres::SimpleQueryRow;
 use tokio_postgres::error::SqlState;
 
 use crate::error::{code, unexpected, unreachable};
 use crate::requests::Requests;
-use crate::sql::{self, Columns, statement};
+use crate::sql::{self, Columns, first_flag, statement};
 use crate::{Link, records};
 
 const UNLOCK_ALL: &str = "SELECT pg_advisory_unlock_all()";
@@ -95,12 +93,12 @@ impl PgSession {
     }
 
     async fn release_once(&self, closing: Option<Closing>) -> Result<bool, DatabaseError> {
-        match closing {
-            Some(closing) => {
-                self.counted(close_own_term(&self.link, &self.requests, closing)).await
-            }
-            None => self.query(UNLOCK_ALL).await.map(|_| true),
-        }
+        let Some(closing) = closing else { return self.query(UNLOCK_ALL).await.map(|_| true) };
+        let close = self.requests.close_own_term(closing);
+        first_flag(&match self.requests.is_durable(closing) {
+            true => self.counted(self.link.commit(&close)).await?,
+            false => self.query(&close).await?,
+        })
     }
 }
 
@@ -187,8 +185,7 @@ impl ClaimSession for PgSession {
             false => self.requests.open_term(self.identity, "true"),
         };
         *self.probed() = Some(Instant::now());
-        // The claim itself gives up on a slow reply, and then cancels it.
-        let results = self.counted(self.link.commit(&open, Duration::MAX)).await?;
+        let results = self.counted(self.link.commit(&open)).await?;
         // Transient, because a new session finds out which it was, if it lasts.
         let changed = || unreachable("the session's locks or the schema changed during the claim");
         sql::rows(&results).first().ok_or_else(changed)?.value(0)
@@ -229,30 +226,13 @@ impl ClaimSession for PgSession {
         };
         // The message was cut short, perhaps inside its transaction, and the locks are still held.
         drop(self.query("ROLLBACK").await);
-        if code(&error) == Some(&SqlState::QUERY_CANCELED) {
-            // A cancel that was meant for an earlier request can hit this one.
+        // A cancel that was meant for an earlier request can hit this one. None precedes a durable
+        // close, and a second try of that could get stuck with nobody left to cancel it.
+        let durable = closing.is_some_and(|closing| self.requests.is_durable(closing));
+        if code(&error) == Some(&SqlState::QUERY_CANCELED) && !durable {
             return self.release_once(closing).await;
         }
         drop(self.query(UNLOCK_ALL).await);
         Err(error)
     }
-}
-
-/// Closes the claimant's term and gives back the link's locks, in one message.
-pub(crate) async fn close_own_term(
-    link: &Link,
-    requests: &Requests,
-    closing: Closing,
-) -> Result<bool, DatabaseError> {
-    let close = requests.close_own_term(closing);
-    let patience = FENCE_GRACE + requests.claimant.timing.probe_timeout() / 2;
-    first_flag(&match requests.is_durable(closing) {
-        true => link.commit(&close, patience).await?,
-        false => link.query(&close).await?,
-    })
-}
-
-/// The boolean that a message's first `SELECT` returns.
-fn first_flag(results: &[Vec<SimpleQueryRow>]) -> Result<bool, DatabaseError> {
-    sql::row(results.get(..1).unwrap_or_default())?.flag(0)
 }

@@ -99,6 +99,11 @@ pub(crate) fn row(results: &[Vec<SimpleQueryRow>]) -> Result<&SimpleQueryRow, Da
     rows(results).first().ok_or_else(|| unexpected("no row"))
 }
 
+/// The boolean that a message's first `SELECT` returns.
+pub(crate) fn first_flag(results: &[Vec<SimpleQueryRow>]) -> Result<bool, DatabaseError> {
+    row(results.get(..1).unwrap_or_default())?.flag(0)
+}
+
 /// Typed reads of a row's columns.
 pub(crate) trait Columns {
     fn nullable<T: FromStr>(&self, column: usize) -> Result<Option<T>, DatabaseError>;

@@ -129,7 +129,7 @@ impl Admin {
             let grace = sql::millis(FENCE_GRACE);
             let revoke =
                 statement!("admin/evict.sql", root = name, token = token, grace_ms = grace);
-            let revoked = link.commit(&revoke, self.timeout / 2).await?;
+            let revoked = link.commit_within(&revoke, self.timeout / 2).await?;
             let Some(term) = sql::rows(&revoked).first() else {
                 let read = statement!("admin/is_closed.sql", root = name, token = token);
                 return Err(match sql::row(&link.query(&read).await?)?.flag(0)? {
@@ -163,7 +163,7 @@ impl Admin {
             if !prepare(&link).await? {
                 schema::install(&link).await?;
             }
-            Ok(sql::row(&link.commit(&advance, self.timeout / 2).await?)?.value(0)?)
+            Ok(sql::row(&link.commit_within(&advance, self.timeout / 2).await?)?.value(0)?)
         })
         .await
     }
