@@ -14,7 +14,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use tokio::io::AsyncReadExt;
 use tokio::process::{Child, Command};
 
-use crate::support::{Finished, finish, ownerctl};
+use crate::support::{BINARY, Finished, command, finish, ownerctl};
 
 /// Scaled down, with a probe timeout that a loaded machine still meets.
 const QUICK: [&str; 3] = ["--window=4s", "--interval=200ms", "--probe-timeout=1500ms"];
@@ -26,9 +26,12 @@ const HOLD: &str = "echo $$; cat";
 const STUBBORN: &str = "trap '' TERM; sh -c 'sleep 100 & sleep 0; echo $PPID; wait' & \
                         trap 'echo term' TERM; while ! wait; do :; done";
 
-/// `ownerctl run media OPTIONS -- sh -c SCRIPT`.
+/// `ownerctl run media OPTIONS -- sh -c SCRIPT`. It hears HUP even if the tests run under `nohup`.
 fn script(url: &str, options: &[&str], script: &str) -> Command {
-    ownerctl(url, &[&["run", "media"], options, &["--", "sh", "-c", script]].concat())
+    let mut env = command("env");
+    env.env("DATABASE_URL", url).args(["--default-signal=HUP", BINARY, "run", "media"]);
+    env.args(options).args(["--", "sh", "-c", script]);
+    env
 }
 
 async fn run_script(url: &str, options: &[&str], text: &str) -> Finished {

@@ -6,7 +6,7 @@ use ownership_testkit::TempFolder;
 use tokio::io::AsyncWriteExt;
 
 use super::*;
-use crate::support::{BINARY, command, run};
+use crate::support::run;
 
 #[tokio::test]
 async fn the_program_gets_the_streams_and_its_arguments_untouched() {

@@ -8,7 +8,6 @@ use rustix::fs::OFlags;
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 
 use super::*;
-use crate::support::{BINARY, command};
 
 /// What is expected is never what is typed, so that the echo cannot satisfy a test.
 const PROGRAMS: &str = r#"
