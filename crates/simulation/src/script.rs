@@ -143,7 +143,7 @@ async fn take_over(world: &World, Settled { owners, waiters }: &Settled, healed:
     let slice = slice.unwrap_or_default();
     let for_good = (world.mix.longest_window() + FENCE_GRACE) * 4 + Duration::from_secs(8);
 
-    // A waiter can watch a beat only from when it first reads the term, and an eviction erases one.
+    // A waiter can watch a beat only from when it first reads the term.
     let mut watched = waiters.iter().map(|it| it.facts().watching_since).fold(healed, Moment::max);
     if world.one_in(8) {
         let outage = world.some_time();
@@ -161,6 +161,10 @@ async fn take_over(world: &World, Settled { owners, waiters }: &Settled, healed:
     let deadline = world.now().max(lock(&world.oracle).long_slices_until) + for_good;
     let started = loop {
         world.sleep(world.mix.unit).await;
+        // An impatient operator must not make the wait any longer.
+        if world.one_in(50) {
+            Eviction.inject(&world.pick(owners).host, Duration::ZERO);
+        }
         let successor = lock(&world.oracle).owners().get(claims).cloned();
         match successor.as_ref().and_then(|successor| successor.term.get()) {
             Some((_, started)) => break *started,

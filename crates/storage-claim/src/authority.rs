@@ -113,7 +113,7 @@ pub struct OpenTerm {
     pub takeover: Takeover,
     /// Whether its SQL fence has been shut, by an eviction or an immediate takeover.
     pub revoked: bool,
-    /// Its session's count of probes. A crash or an eviction erases it, which is one more value.
+    /// Its session's count of probes. A crash erases it, which is one more value.
     pub beat: Option<u64>,
 }
 

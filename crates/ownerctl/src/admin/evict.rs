@@ -8,7 +8,7 @@ use crate::name;
 
 const EXAMPLES: &str = "\
 The SQL fence refuses the term from then on, and its session is terminated. A successor starts once
-the owner has closed the term, or else after one window.
+the owner has closed the term, or else one window after its last probe.
 
 Examples:
   ownerctl status media

@@ -140,7 +140,6 @@ impl MemoryAuthority {
         self.server.change(|state| {
             state.terminate_transactions(nonce);
             if state.revoke_term(nonce) {
-                state.beats.remove(&nonce);
                 state.records.flush();
             }
         });

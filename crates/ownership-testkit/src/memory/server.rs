@@ -181,7 +181,7 @@ impl State {
     }
 
     pub(super) fn probe(&mut self, pid: Pid, nonce: RandomId, claimant: &Claimant) -> bool {
-        let held = self.holds_plan(pid, claimant);
+        let held = self.holds_plan(pid, claimant) && self.is_live(nonce);
         let Some(beat) = self.beats.get_mut(&nonce).filter(|_| held) else { return false };
         *beat += 1;
         true
@@ -232,7 +232,7 @@ impl State {
 
     /// Says whether the term was open and not yet revoked.
     pub(super) fn revoke_term(&mut self, nonce: RandomId) -> bool {
-        let live = self.records.tables().open.get(&nonce).is_some_and(|row| !row.term.revoked);
+        let live = self.is_live(nonce);
         if live {
             self.records.commit(|tables| {
                 tables.open.entry(nonce).and_modify(|row| Arc::make_mut(row).term.revoked = true);
@@ -249,6 +249,10 @@ impl State {
                 tables.timeline = timeline;
             });
         }
+    }
+
+    fn is_live(&self, nonce: RandomId) -> bool {
+        self.records.tables().open.get(&nonce).is_some_and(|row| !row.term.revoked)
     }
 
     fn holds_plan(&self, pid: Pid, claimant: &Claimant) -> bool {

@@ -23,7 +23,7 @@ BEGIN
         'INSERT, UPDATE (drawn) ON ownership.root',
         'INSERT, DELETE, UPDATE (revoked, revoked_at) ON ownership.open_term',
         'INSERT, DELETE, UPDATE (exit_status) ON ownership.closed_term',
-        'INSERT, DELETE, UPDATE (beat, probed_at) ON ownership.beat',
+        'INSERT, DELETE, UPDATE (beat, probed_at, stopped) ON ownership.beat',
         -- Locking a row takes UPDATE on some column.
         'INSERT, DELETE, UPDATE (since) ON ownership.waiter'
     ] LOOP

@@ -6,7 +6,7 @@ FROM (VALUES
     ('root', 'SELECT INSERT', 'drawn'),
     ('open_term', 'SELECT INSERT DELETE', 'revoked revoked_at'),
     ('closed_term', 'SELECT INSERT DELETE', 'exit_status'),
-    ('beat', 'SELECT INSERT DELETE', 'beat probed_at'),
+    ('beat', 'SELECT INSERT DELETE', 'beat probed_at stopped'),
     ('waiter', 'SELECT INSERT DELETE', 'since')
 ) AS needed (relation, privileges, updated), LATERAL (
     SELECT p FROM string_to_table(privileges, ' ') p

@@ -53,9 +53,8 @@ BEGIN
         WHERE nonce = term_nonce AND revoked IS NULL
         RETURNING session
     )
-    -- An evicted session may still be alive. The beat of a superseded one has stopped for good, and
-    -- erasing it would make those who watch it start over.
-    DELETE FROM ownership.beat WHERE how = 'evicted' AND session = (SELECT session FROM term);
+    -- The beat keeps its value, or those who watch it would have to start over.
+    UPDATE ownership.beat SET stopped = true WHERE session = (SELECT session FROM term);
     RETURN true;
 END
 $$;

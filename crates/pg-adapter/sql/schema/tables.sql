@@ -74,7 +74,9 @@ CREATE TABLE ownership.closed_term (
 CREATE UNLOGGED TABLE ownership.beat (
     session bigint PRIMARY KEY,
     beat bigint NOT NULL,
-    probed_at timestamptz NOT NULL
+    probed_at timestamptz NOT NULL,
+    -- Set when the term is revoked. Its session may be alive, and its next probe must fail.
+    stopped boolean NOT NULL DEFAULT false
 ) WITH (vacuum_truncate = false);
 
 -- Claimants that have had to wait. A row counts only while its session lives and has no term.

@@ -73,7 +73,7 @@ pub struct StatusRecord {
     pub since: SystemTime,
     /// How long ago that was.
     pub age: Duration,
-    /// `None` for a waiter, and after an eviction or a server crash.
+    /// `None` for a waiter, and after a server crash.
     pub last_probe_at: Option<SystemTime>,
     /// How long ago that was.
     pub last_probe_age: Option<Duration>,
@@ -126,7 +126,7 @@ pub struct TermRecord {
     pub opened_at: SystemTime,
     /// How long it was open, or has been so far.
     pub duration: Duration,
-    /// `None` after an eviction or a server crash.
+    /// `None` after a server crash.
     pub last_probe_at: Option<SystemTime>,
     /// When it was evicted or superseded.
     pub revoked_at: Option<SystemTime>,

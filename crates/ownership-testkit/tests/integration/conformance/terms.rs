@@ -12,7 +12,7 @@ on_both! {
     a_probe_leaves_a_beat_only_with_its_term_and_its_locks,
     a_crash_ends_sessions_and_erases_beats_but_no_term,
     a_superseded_term_stays_open_with_its_beat,
-    an_evicted_term_stays_open_without_its_beat,
+    an_evicted_term_stays_open_and_keeps_its_beat,
     only_a_successor_terminates_a_fenced_transaction,
     a_late_close_ends_its_own_term_and_session_and_no_other,
     a_new_timeline_is_reported_until_recorded_and_lifts_every_token,
@@ -100,14 +100,15 @@ async fn a_superseded_term_stays_open_with_its_beat(subject: Subject) -> Result 
     Ok(())
 }
 
-async fn an_evicted_term_stays_open_without_its_beat(subject: Subject) -> Result {
+async fn an_evicted_term_stays_open_and_keeps_its_beat(subject: Subject) -> Result {
     let (session, term) = subject.own(&claimant("w", Role::Writer)).await?;
+    assert!(session.probe().await?);
     let transaction = subject.fence(&term).await?;
     subject.evict(&term).await?;
 
     assert!(session.ended().await.is_transient());
     assert!(!transaction.commits().await);
-    assert_eq!(subject.terms().await?, [(1, None, true)]);
+    assert_eq!(subject.terms().await?, [(1, Some(1), true)]);
     assert_eq!(subject.fence(&term).await.err(), Some(Stale));
     Ok(())
 }
