@@ -17,7 +17,7 @@ use ownership_core::{DatabaseError, DatabaseErrorKind, Sequencer};
 
 use crate::owner::Shared;
 use crate::slices::{self, SHORT_SLICE, Slices};
-use crate::watch::{Watch, outlasting};
+use crate::watch::{Watch, Watched, outlasting};
 use crate::{
     Barrier, Busy, ClaimError, ClaimSession, FENCE_GRACE, FENCE_LIMIT, Obstacle, OpenTerm,
     Takeover, Verdict,
@@ -117,7 +117,9 @@ impl<'a> Claim<'a> {
             let now = shared.now();
             let pending = self.watch.iter().filter(|seen| !seen.over && !self.may_skip(&seen.term));
             let (obstacle, due) = match (pending.max_by_key(|seen| seen.due), unrecorded) {
-                (Some(seen), _) => (Obstacle::LostTerm(seen.term.holder.clone()), seen.due),
+                (Some(Watched { term, due, .. }), _) => {
+                    (Obstacle::LostTerm { holder: term.holder.clone(), window: term.window }, *due)
+                }
                 (None, Some(due)) if now < due => (Obstacle::NewTimeline, due),
                 (None, _) => break,
             };

@@ -1,4 +1,5 @@
 use std::fmt;
+use std::time::Duration;
 
 use ownership_core::DatabaseError;
 
@@ -70,8 +71,14 @@ pub enum Obstacle {
     #[error("{0}")]
     Busy(Busy),
     /// An owner has lost its session, and may not know yet.
-    #[error("{0} has lost its session, and its window has not run out")]
-    LostTerm(Holder),
+    #[error("{holder} has lost its session, and its window of {window:?} has not run out")]
+    #[non_exhaustive]
+    LostTerm {
+        /// That owner.
+        holder: Holder,
+        /// Its window, which this claim waits out.
+        window: Duration,
+    },
     /// The database has failed over, so there may be owners that it has no record of.
     #[error("the database is on a new timeline, and its old owners' windows have not run out")]
     NewTimeline,

@@ -95,5 +95,6 @@ fn object(term: &TermRecord) -> Value {
         "ending": term.ending,
         "loss": term.loss,
         "exit_status": term.exit_status,
+        "window_ms": term.window.as_millis(),
     })
 }

@@ -44,10 +44,10 @@ pub async fn run(args: Args, admin: &Admin) -> Result<(), Failure> {
     }
 }
 
-const HEADING: [&str; 9] =
-    ["ROOT", "STATE", "TOKEN", "ROLE", "LABEL", "HOST", "PID", "AGE", "LAST PROBE"];
+const HEADING: [&str; 10] =
+    ["ROOT", "STATE", "TOKEN", "ROLE", "LABEL", "HOST", "PID", "AGE", "LAST PROBE", "WINDOW"];
 
-fn row(record: StatusRecord) -> [String; 9] {
+fn row(record: StatusRecord) -> [String; 10] {
     [
         record.root,
         match record.revoked {
@@ -61,6 +61,7 @@ fn row(record: StatusRecord) -> [String; 9] {
         record.pid.to_string(),
         brief(record.age),
         or_dash(record.last_probe_age.map(|age| brief(age) + " ago")),
+        or_dash(record.window.map(brief)),
     ]
 }
 
@@ -79,5 +80,6 @@ fn object(record: &StatusRecord) -> Value {
         "last_probe_at": record.last_probe_at.map(timestamp),
         "last_probe_age_ms": record.last_probe_age.map(|age| age.as_millis()),
         "revoked": record.revoked,
+        "window_ms": record.window.map(|window| window.as_millis()),
     })
 }

@@ -7,12 +7,12 @@ WITH live AS MATERIALIZED (
     SELECT root,
            CASE WHEN backend IS NULL OR revoked IS NOT NULL THEN 'lost' ELSE 'holding' END AS state,
            token, role, label, host, pid, job, opened_at AS since, probed_at AS last_probe_at,
-           revoked, revoked_at, backend
+           revoked, revoked_at, window_ms, backend
     FROM ownership.open_term
     LEFT JOIN live USING (session)
     LEFT JOIN ownership.beat USING (session)
     UNION ALL
-    SELECT root, 'waiting', NULL, role, label, host, pid, NULL, since, NULL, NULL, NULL, backend
+    SELECT root, 'waiting', NULL, role, label, host, pid, NULL, since, NULL, NULL, NULL, NULL, backend
     FROM ownership.waiter w JOIN live USING (session)
     WHERE NOT EXISTS (SELECT FROM ownership.open_term t WHERE t.session = w.session)
 )
@@ -24,11 +24,11 @@ FROM claimant;
 CREATE VIEW ownership.history AS
 SELECT root, state, token, role, label, host, pid, job, since AS opened_at, last_probe_at,
        revoked_at, NULL::timestamptz AS closed_at, age AS duration,
-       revoked AS ending, NULL::text AS loss, NULL::integer AS exit_status
+       revoked AS ending, NULL::text AS loss, NULL::integer AS exit_status, window_ms
 FROM ownership.status WHERE token IS NOT NULL
 UNION ALL
 SELECT root, 'closed', token, role, label, host, pid, job, opened_at, last_probe_at,
-       revoked_at, closed_at, closed_at - opened_at, ending, loss, exit_status
+       revoked_at, closed_at, closed_at - opened_at, ending, loss, exit_status, window_ms
 FROM (SELECT *, row_number() OVER (PARTITION BY root ORDER BY closed_at DESC, token DESC) AS recency
       FROM ownership.closed_term) term
 -- The table is trimmed only now and then.

@@ -79,6 +79,8 @@ pub struct StatusRecord {
     pub last_probe_age: Option<Duration>,
     /// `evicted` or `superseded`, if the term was revoked.
     pub revoked: Option<String>,
+    /// The owner's window, which a successor waits out. `None` for a waiter.
+    pub window: Option<Duration>,
 }
 
 impl StatusRecord {
@@ -98,6 +100,7 @@ impl StatusRecord {
             last_probe_at: row.nullable(10)?.map(time).transpose()?,
             last_probe_age: row.nullable(11)?.map(span),
             revoked: row.nullable(12)?,
+            window: row.nullable(13)?.map(Duration::from_millis),
         })
     }
 }
@@ -139,6 +142,8 @@ pub struct TermRecord {
     pub loss: Option<String>,
     /// The exit status that the owner recorded.
     pub exit_status: Option<i32>,
+    /// The owner's window.
+    pub window: Duration,
 }
 
 impl TermRecord {
@@ -161,6 +166,7 @@ impl TermRecord {
             ending: row.nullable(13)?,
             loss: row.nullable(14)?,
             exit_status: row.nullable(15)?,
+            window: Duration::from_millis(row.value(16)?),
         })
     }
 }

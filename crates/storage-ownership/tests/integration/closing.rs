@@ -15,7 +15,7 @@ use crate::support::{
 };
 
 async fn waiting_out_a_term(claimant: &StorageOwnership) {
-    let found = || async { matches!(claimant.waiting_for(), Some(Obstacle::LostTerm(_))) };
+    let found = || async { matches!(claimant.waiting_for(), Some(Obstacle::LostTerm { .. })) };
     eventually("the claim to find a lost term", found).await;
 }
 

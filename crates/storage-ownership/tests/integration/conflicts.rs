@@ -158,7 +158,7 @@ async fn raw_keys_conflict_across_roots_and_names_do_not() {
     // The other root's lost term is waited out too.
     drop(holder);
     let lost_term = eventually("the claim to find the lost term", || async {
-        matches!(rival.waiting_for(), Some(Obstacle::LostTerm(holder)) if holder.label == "holder")
+        matches!(rival.waiting_for(), Some(Obstacle::LostTerm { holder, .. }) if holder.label == "holder")
     });
     tokio::select! {
         outcome = rival.claim() => panic!("the claim did not wait: {outcome:?}"),

@@ -25,7 +25,7 @@ async fn unaware_owner(postgres: &Postgres, takeover: Takeover) -> (StorageOwner
 async fn assert_waits_for_token_one(claimant: &StorageOwnership) {
     let waiting = eventually("the claim to wait", || async {
         match claimant.waiting_for() {
-            Some(Obstacle::LostTerm(holder)) => holder.token,
+            Some(Obstacle::LostTerm { holder, .. }) => holder.token,
             _ => None,
         }
     });

@@ -61,7 +61,8 @@ async fn status_tells_holders_lost_terms_and_live_waiters_apart() {
     assert!(status[0]["age_ms"].as_u64() > status[1]["last_probe_age_ms"].as_u64(), "{status}");
     assert_eq!(
         keys(&status),
-        "age_ms host job label last_probe_age_ms last_probe_at pid revoked role root since state token"
+        "age_ms host job label last_probe_age_ms last_probe_at pid revoked role root since state token \
+         window_ms"
     );
 
     // A crash empties the beats, and must hide no term.
@@ -101,10 +102,14 @@ async fn history_is_newest_first_and_says_how_each_term_ended() {
     let history = json(&url, &["history", "media"]).await;
     assert_eq!(history[2]["opened_at"], "2026-03-01T12:00:00.000001Z");
     assert_eq!(history[2]["duration_ms"], 8500);
+    let recorded = client.query_one("SELECT window_ms FROM ownership.open_term", &[]).await;
+    let window = recorded.unwrap().get::<_, i64>(0);
+    assert_eq!([&history[0]["window_ms"], &history[2]["window_ms"]], [window; 2]);
+    assert_eq!(fields(&url, &["status"], &["window_ms"]).await, json!([[window]]));
     assert_eq!(
         keys(&history),
         "closed_at duration_ms ending exit_status host job label last_probe_at loss opened_at pid \
-         revoked_at role root state token"
+         revoked_at role root state token window_ms"
     );
     let table = run(&url, &["history", "media"]).await.success();
     let oldest: Vec<_> = table.lines().last().unwrap().split_whitespace().collect();

@@ -50,7 +50,7 @@ async fn live_under(postgres: Arc<Postgres>, name: String, settings: Vec<&str>) 
     let straggler = service.transaction().await.unwrap();
     fence(&straggler, old.sequencer()).await.unwrap();
     terminate_session(&client, old.token()).await;
-    successor.meets(|obstacle| matches!(obstacle, Obstacle::LostTerm(_))).await;
+    successor.meets(|obstacle| matches!(obstacle, Obstacle::LostTerm { .. })).await;
     assert_eq!(successor.term().await.token(), 2, "{settings:?}");
     assert!(straggler.commit().await.is_err(), "{settings:?}");
 
