@@ -49,7 +49,7 @@ pub struct Busy {
 
 impl fmt::Display for Busy {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let barrier = &self.barrier;
+        let barrier = format!("barrier \"{}\"", self.barrier);
         match (&self.holder, self.backend) {
             (Some(holder @ Holder { token: Some(_), .. }), _) => {
                 write!(f, "{barrier} is held by {holder}")

@@ -151,7 +151,7 @@ async fn a_claim_is_busy_at_its_deadline_and_names_the_barrier_and_holder() {
         });
         assert_eq!(
             scene.finish(scene.claim(wait)).await.unwrap_err().to_string(),
-            r#"root "media" is busy: writer is held by api on node-1 (pid 412, token 17)"#
+            r#"root "media" is busy: barrier "writer" is held by api on node-1 (pid 412, token 17)"#
         );
         assert_eq!(elapsed(&scene.clock), wait);
         assert_eq!(scene.calls(), [Connect, Release(None), Destroy]);

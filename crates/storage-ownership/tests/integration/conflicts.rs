@@ -54,7 +54,7 @@ async fn a_busy_claim_names_the_barrier_and_its_holder() {
     assert_eq!(
         error.to_string(),
         format!(
-            "root \"media\" is busy: writer is held by api-7f9c on {host} (pid {pid}, token 2)"
+            "root \"media\" is busy: barrier \"writer\" is held by api-7f9c on {host} (pid {pid}, token 2)"
         )
     );
 }
@@ -71,7 +71,10 @@ async fn a_busy_claim_names_the_claimant_that_has_passed_its_barrier() {
         outcome = ahead.claim() => panic!("the claim did not wait: {outcome:?}"),
         refusal = async { waiting(&ahead).await; busy(behind.try_claim().await) } => refusal,
     };
-    assert!(refusal.to_string().starts_with("writer is being claimed by first on "), "{refusal}");
+    assert!(
+        refusal.to_string().starts_with("barrier \"writer\" is being claimed by first on "),
+        "{refusal}"
+    );
     assert_eq!(refusal.holder.unwrap().token, None);
 }
 

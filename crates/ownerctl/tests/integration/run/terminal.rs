@@ -142,7 +142,7 @@ async fn a_loss_leaves_the_terminal_as_it_was() {
 async fn a_wait_shows_for_whom_and_how_long() {
     let shell = Shell::start().await;
     let (holder, _) = Run::started(&shell.postgres.url(), &["--label=api"], HOLD).await;
-    let shown = "s for root \"media\": profile is held by api";
+    let shown = "s for root \"media\": barrier \"profile\" is held by api";
     shell.keys("$ownerctl run media -- true\n", shown).await;
     shell.keys("\x03", "[130]> ").await;
     holder.finish().await.success();

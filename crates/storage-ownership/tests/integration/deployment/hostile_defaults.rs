@@ -41,7 +41,7 @@ async fn live_under(postgres: Arc<Postgres>, name: String, settings: Vec<&str>) 
     let (owner, old) = own(&writer).await;
     let mut successor = Waiter::behind_holder(&writer).await;
     let busy = writer.build().unwrap().try_claim().await.unwrap_err().to_string();
-    assert!(busy.contains(r"writer is held by it's a \ label"), "{settings:?}: {busy}");
+    assert!(busy.contains(r#""writer" is held by it's a \ label"#), "{settings:?}: {busy}");
     tokio::select! {
         reason = owner.lost() => panic!("{settings:?}: {reason}"),
         () = until_count(&client, "ownership.beat WHERE beat > 0", 1) => {}
