@@ -2,8 +2,12 @@ use std::fmt;
 use std::sync::Arc;
 
 const MAX_BYTES: usize = 200;
+/// What editors and web pages leave around copied text: a byte order mark, spaces of no width and
+/// direction marks. A name with one would look like another, and not exclude it.
+const UNSEEN: [char; 5] = ['\u{feff}', '\u{200b}', '\u{2060}', '\u{200e}', '\u{200f}'];
 
-/// Exact, case-sensitive text of 1 to 200 bytes, with no control character or outer whitespace.
+/// Exact, case-sensitive text of 1 to 200 bytes, with no control character or outer whitespace. A
+/// byte order mark and the like count as whitespace.
 ///
 /// `Display` puts it in quotes, for messages; [`as_str`](Self::as_str) gives the text itself.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -22,7 +26,7 @@ impl Name {
             Problem::TooLong(text.len())
         } else if text.contains(char::is_control) {
             Problem::Control
-        } else if text.trim() != text {
+        } else if text.trim().trim_matches(UNSEEN) != text {
             Problem::OuterWhitespace
         } else {
             return Ok(Self(text.into()));
@@ -88,6 +92,8 @@ mod tests {
         assert_eq!(error("a\x1b[0m"), r#"root name "a\u{1b}[0m" contains a control character"#);
         assert_eq!(error("media "), r#"root name "media " begins or ends with whitespace"#);
         assert!(error("\u{a0}media").ends_with("begins or ends with whitespace"));
+        assert_eq!(error("\u{feff}m"), r#"root name "\u{feff}m" begins or ends with whitespace"#);
+        assert!(error("media\u{200b}").ends_with("begins or ends with whitespace"));
         assert!(error(&"é".repeat(101)).ends_with("is 202 bytes long; the limit is 200"));
     }
 }
