@@ -24,8 +24,13 @@ async fn help_and_usage_errors_show_no_password() {
 
 #[tokio::test]
 async fn a_connection_string_is_never_taken_for_a_name() {
-    for text in ["postgresql://app:hunter2@%2Fno-server/media", "host=/no-server password=hunter2"]
-    {
+    for text in [
+        "postgresql://app:hunter2@%2Fno-server/media",
+        "host=/no-server password=hunter2",
+        "postgresql+psycopg://app:hunter2@%2Fno-server/media",
+        "URL=postgresql://app:hunter2@%2Fno-server/media",
+        "jdbc:postgresql:media?password=hunter2",
+    ] {
         let misplaced: [&[&str]; 8] = [
             &["run", text, "--", "true"],
             &["run", "media", "--label", text, "--", "true"],
