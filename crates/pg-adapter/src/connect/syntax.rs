@@ -14,7 +14,9 @@ pub(super) type Pairs = Vec<(String, String)>;
 pub(super) fn split(text: &str) -> Result<Pairs, String> {
     let text = text.trim_start_matches('\u{feff}').trim_start();
     match text.split_once("://") {
-        Some(("postgres" | "postgresql", rest)) => split_url(rest.trim_end()),
+        Some((scheme, rest)) if matches!(&*scheme.to_lowercase(), "postgres" | "postgresql") => {
+            split_url(rest.trim_end())
+        }
         _ => split_list(text),
     }
 }

@@ -55,7 +55,7 @@ fn variables_fill_only_what_the_string_leaves_out() {
 
 #[test]
 fn sqlx_spellings_are_read() {
-    let url = "postgres://h/d?ssl-mode=DISABLE&ssl-ca=r&ssl-cert=c&ssl-key=k\
+    let url = "Postgres://h/d?ssl-mode=DISABLE&ssl-ca=r&ssl-cert=c&ssl-key=k\
                &statement-cache-capacity=0&options=-c+a%3D1&options%5Bb%5D=x%20y";
     let settings = parse(url, &[("PGSSLMODE", "require")]).unwrap().settings;
     assert_eq!(settings.driver.get_options(), Some(r"-c a=1 -c b=x\ y"));
