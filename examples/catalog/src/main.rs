@@ -20,6 +20,7 @@ use std::time::SystemTime;
 use anyhow::{Context, anyhow, ensure};
 use axum::http::StatusCode;
 use clap::Parser;
+use fs_fence::DirectoryFence;
 use serde_json::json;
 use storage_ownership::{Availability, Pins, State, StorageOwnership};
 use tokio::net::TcpListener;
@@ -120,6 +121,7 @@ async fn work(
 ) -> anyhow::Result<Infallible> {
     let term = ownership.claim().await?;
     let role = async {
+        check_directory(service).await?;
         if service.config.holds(WRITER) {
             let _ = service.writer.set(Writer::open(service, &term).await?);
         }
@@ -129,6 +131,23 @@ async fn work(
         std::future::pending().await
     };
     ownership.while_active(role).await.map_err(|reason| anyhow!("ownership was lost: {reason}"))?
+}
+
+/// A directory that was never fenced and lacks the catalog's files is a wrong path or a volume that
+/// is not mounted. Using it would split the store in two.
+async fn check_directory(service: &Service) -> anyhow::Result<()> {
+    let dir = &service.config.dir;
+    let is_fenced = || tokio::fs::try_exists(dir.join(DirectoryFence::FOLDER));
+    if is_fenced().await? {
+        return Ok(());
+    }
+    let live = "SELECT id FROM blob WHERE state = 'live' LIMIT 1";
+    if let Some(blob) = service.database.read(live, &[]).await?.pop() {
+        // Another process may have begun to use the directory meanwhile.
+        let found = service.open_blob(blob.get(0)).await.is_ok() || is_fenced().await?;
+        ensure!(found, "{dir:?} lacks this catalog's blobs; check --dir, and that it is mounted");
+    }
+    Ok(())
 }
 
 /// Stops what is still running and tells a successor so, after a loss too.

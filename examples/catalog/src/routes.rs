@@ -5,6 +5,7 @@ use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post, put};
 use axum::{Json, Router};
+use percent_encoding::percent_decode_str;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use uuid::Uuid;
@@ -36,9 +37,20 @@ pub fn router(service: &'static Service) -> Router {
 /// Runs a request only while the root is owned, and makes `close()` wait for it.
 async fn admit(service: State, request: Request, next: Next) -> Result<Response> {
     service.check_ready()?;
+    refuse_misreadings(&request)?;
     // In a task of its own, so that a client that hangs up does not leave a commit half done.
     let work = tokio::spawn(service.0.available.if_active(next.run(request)));
     work.await.map_err(Error::internal)?.ok_or_else(|| Error::unavailable("ownership has ended"))
+}
+
+/// Either of these would store something other than what the client meant, and report success.
+fn refuse_misreadings(request: &Request) -> Result<()> {
+    if request.headers().contains_key(header::CONTENT_RANGE) {
+        let cause = "Content-Range is not supported; send the whole body, or a multipart upload";
+        return Err(Error::bad_request(cause));
+    }
+    let query = percent_decode_str(request.uri().query().unwrap_or_default()).decode_utf8();
+    query.map(drop).map_err(|_| Error::bad_request("the query is not UTF-8"))
 }
 
 #[derive(Deserialize)]

@@ -72,10 +72,14 @@ impl Reply {
 pub struct Http(pub SocketAddr);
 
 impl Http {
-    /// Returns once the head of the response has come.
+    /// Returns once the head of the response has come. Headers may follow `line`, one to a line.
     pub async fn open(self, line: &str, body: impl Into<Body>) -> Result<Response<Body>> {
-        let (method, path) = line.split_once(' ').unwrap();
-        let request = Request::builder().method(method).uri(path).header("host", "catalog");
+        let mut lines = line.lines();
+        let (method, path) = lines.next().unwrap().split_once(' ').unwrap();
+        let mut request = Request::builder().method(method).uri(path).header("host", "catalog");
+        for (name, value) in lines.map(|header| header.split_once(": ").unwrap()) {
+            request = request.header(name, value);
+        }
         let stream = TokioIo::new(TcpStream::connect(self.0).await?);
         let (mut sender, connection) = hyper::client::conn::http1::handshake(stream).await?;
         tokio::spawn(connection);

@@ -157,6 +157,27 @@ async fn requests_fail_in_time_while_the_pool_is_cut_off_and_work_again_after() 
 }
 
 #[tokio::test]
+async fn directory_without_the_catalogs_blobs_is_refused_and_left_empty() {
+    let site = Site::new().await;
+    let node = site.start("standalone", "").await;
+    node.http.put("kept", "content").await;
+    stop(node).await;
+
+    let unmounted = site.dir().with_file_name("unmounted");
+    std::fs::create_dir(&unmounted).unwrap();
+    for role in ["writer", "worker", "reader"] {
+        let mut node = site.spawn(role, "--dir=unmounted").await;
+        assert!(!node.exit().await.success());
+        assert!(node.stderr().contains("lacks this catalog's blobs"));
+    }
+    assert_eq!(unmounted.read_dir().unwrap().count(), 0);
+
+    // As after a restore that left out hidden folders.
+    std::fs::remove_dir_all(site.dir().join(fs_fence::DirectoryFence::FOLDER)).unwrap();
+    site.start("standalone", "").await.http.get("kept").await.holds(b"content");
+}
+
+#[tokio::test]
 async fn bad_options_are_refused_with_the_cause_before_any_claim() {
     let site = Site::new().await;
     for (options, cause) in [

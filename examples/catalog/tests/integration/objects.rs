@@ -139,6 +139,8 @@ async fn bad_requests_get_a_4xx_with_the_cause_and_leave_nothing() {
         ("DELETE /objects/a", 404, "there is no object"),
         ("GET /objects?limit=0", 400, "1 to 1000"),
         ("GET /objects?prefix=%00", 400, "control character"),
+        ("PUT /objects/a\nContent-Range: bytes 4-7/8", 400, "Content-Range"),
+        ("POST /uploads?name=caf%E9", 400, "UTF-8"),
         ("POST /uploads", 400, "name"),
         ("POST /uploads?name=", 400, "segment"),
         ("GET /uploads/7", 400, "UUID"),
