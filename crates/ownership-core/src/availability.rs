@@ -148,6 +148,20 @@ impl fmt::Debug for Availability {
 #[must_use = "the work counts as in flight only while the guard is alive"]
 pub struct Guard(Arc<Belief>);
 
+impl Guard {
+    /// Completes when the work must stop, because a successor may soon start beside it.
+    ///
+    /// Unlike [`Availability::lost`], it lets the work go on while `close()` waits for it. It
+    /// completes on a loss, even during that wait, and when `close()` gives up waiting.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future changes nothing.
+    pub async fn lost(&self) -> LossReason {
+        self.0.session_lost().await
+    }
+}
+
 impl Drop for Guard {
     fn drop(&mut self) {
         self.0.leave();

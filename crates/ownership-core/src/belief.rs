@@ -17,6 +17,8 @@ use tokio::sync::Notify;
 
 use crate::{LossReason, Name, Snapshot, State, Timing, window};
 
+const TARGET: &str = "storage_ownership";
+
 /// The writing side of an [`Availability`](crate::Availability).
 #[derive(Debug)]
 pub struct Belief {
@@ -42,6 +44,8 @@ struct Record {
     /// Why the session cannot be trusted. It differs from `end` while `close()` waits for the
     /// guards: the instance is inactive, but probes go on, to keep successors off that work.
     loss: Option<LossReason>,
+    /// The loss, if it came during that wait and with guards alive. `end` does not show it.
+    loss_while_closing: Option<LossReason>,
     in_flight: usize,
 }
 
@@ -56,6 +60,9 @@ impl Record {
     }
 
     fn lose(&mut self, reason: LossReason) -> LossReason {
+        if self.end.is_some() && self.loss.is_none() && self.in_flight > 0 {
+            self.loss_while_closing = Some(reason.clone());
+        }
         self.end.get_or_insert_with(|| reason.clone());
         self.loss.get_or_insert(reason).clone()
     }
@@ -130,9 +137,9 @@ impl Belief {
         });
     }
 
-    /// The number of guards alive.
-    pub fn in_flight(&self) -> usize {
-        self.decide(|record, _| record.in_flight)
+    /// Why the session stopped being trusted while `close()` waited for guards, if it did.
+    pub fn loss_while_closing(&self) -> Option<LossReason> {
+        self.decide(|record, _| record.loss_while_closing.clone())
     }
 
     /// Completes when no guard is alive.
@@ -244,18 +251,21 @@ impl Belief {
 
         if (state, record.loss.is_some()) != (state_before, lost_before) {
             let (token, end) = (record.token, record.end.clone());
+            let loss_while_closing = record.loss_while_closing.clone();
             // A subscriber may block, or ask for the state.
             drop(record);
             self.changed.notify_waiters();
             if state != state_before {
                 self.log(state, token, end);
+            } else if let Some(reason) = loss_while_closing {
+                let root = self.root.as_str();
+                tracing::warn!(target: TARGET, root, token, %state, %reason, "work is still in flight");
             }
         }
         output
     }
 
     fn log(&self, state: State, token: Option<u64>, end: Option<LossReason>) {
-        const TARGET: &str = "storage_ownership";
         let root = self.root.as_str();
         match end {
             None => {

@@ -1,4 +1,4 @@
-use ownership_core::DatabaseError;
+use ownership_core::{DatabaseError, LossReason};
 
 use crate::Busy;
 
@@ -60,10 +60,10 @@ pub enum ClaimError {
     },
 }
 
-/// Why `close()` could not record that the work has stopped.
+/// Why `close()` could not record that the work has stopped, or could not protect it until then.
 ///
-/// The instance is inactive and its connection has ended all the same. The term is left open, so a
-/// successor waits out its window.
+/// The instance is inactive and its connection has ended all the same. Where the term is left open,
+/// a successor waits out its window.
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum CloseError {
@@ -75,6 +75,16 @@ pub enum CloseError {
         root: String,
         /// How many.
         guards: usize,
+    },
+    /// Ownership was lost while `close()` waited for guards, so a successor may have started beside
+    /// their work. The term is closed.
+    #[error("root \"{root}\" was lost while work was still in flight: {reason}")]
+    #[non_exhaustive]
+    Lost {
+        /// The root.
+        root: String,
+        /// The cause.
+        reason: LossReason,
     },
     /// A transaction that passed the SQL fence was still running half a second later.
     #[error("the term of root \"{root}\" is left open: a fenced transaction is still in flight")]

@@ -83,7 +83,8 @@ impl CloseOptions {
         Self::default()
     }
 
-    /// How long to wait for work in flight. The default is one window. Probes go on meanwhile.
+    /// How long to wait for work in flight. The default is one window. Probes go on meanwhile, and
+    /// [`Guard::lost`](ownership_core::Guard::lost) tells the work if one fails.
     pub fn wait_for_guards(self, limit: Duration) -> Self {
         Self { wait_for_guards: Some(limit), ..self }
     }

@@ -36,7 +36,7 @@ pub(crate) async fn run(shared: Arc<Shared>, deadline: Moment, mut caller: Calle
         Err(error) => return drop(caller.send(Err(error))),
     };
 
-    let _lose_if_dropped = LoseIfActive(shared);
+    let _lose_if_dropped = LoseIfClaimed(shared);
     let waited = grant.waited;
     let (deciding, decided) = oneshot::channel();
     drop(caller.send(Ok(Offer { grant, deciding })));
@@ -167,22 +167,24 @@ async fn hold(shared: &Shared, session: &dyn ClaimSession, waited: bool) -> Resu
     };
     let snapshot = shared.availability.snapshot();
     if snapshot.in_flight > 0 {
+        // Tells that work to stop: the probes that kept successors off it have ended.
+        belief.lose(LossReason::Closed);
         drop(release(shared, session, condition, None).await);
         return Err(CloseError::WorkInFlight { root: shared.root(), guards: snapshot.in_flight });
     }
-    let ending = match (snapshot.state, snapshot.loss) {
-        (State::Lost, Some(reason)) => Ending::Lost(reason.code()),
-        _ => Ending::Closed,
-    };
-    release(shared, session, condition, Some(Closing { ending, exit_status })).await
+    let late_loss = belief.loss_while_closing();
+    let loss = snapshot.loss.filter(|_| snapshot.state == State::Lost).or(late_loss.clone());
+    let ending = loss.map_or(Ending::Closed, |reason| Ending::Lost(reason.code()));
+    release(shared, session, condition, Some(Closing { ending, exit_status })).await?;
+    late_loss.map_or(Ok(()), |reason| Err(CloseError::Lost { root: shared.root(), reason }))
 }
 
 /// If the runtime drops this task, and the session with it, the belief ends at once.
-struct LoseIfActive<'a>(&'a Shared);
+struct LoseIfClaimed<'a>(&'a Shared);
 
-impl Drop for LoseIfActive<'_> {
+impl Drop for LoseIfClaimed<'_> {
     fn drop(&mut self) {
-        if self.0.availability.is_active() {
+        if self.0.availability.snapshot().token.is_some() {
             self.0.belief.lose(LossReason::Dropped);
         }
     }

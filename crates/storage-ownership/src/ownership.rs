@@ -51,7 +51,8 @@ impl StorageOwnership {
     /// Like [`claim`](Self::claim), but does not wait for a live holder.
     ///
     /// After a crash it still waits out the lost term, for up to that term's window. Otherwise a
-    /// caller that never waits could never succeed again.
+    /// caller that never waits could never succeed again. After a failover it also waits for the
+    /// largest window on record, of any root.
     ///
     /// # Errors
     ///
@@ -112,8 +113,8 @@ impl StorageOwnership {
     ///
     /// # Errors
     ///
-    /// If the term is left open, which costs a successor one window. A second call gives the same
-    /// result as the first.
+    /// If the term is left open, which costs a successor one window, or if ownership was lost during
+    /// the wait for the guards. A second call gives the same result as the first.
     ///
     /// # Cancel safety
     ///

@@ -34,7 +34,7 @@ pub fn router(service: &'static Service) -> Router {
         .with_state(service)
 }
 
-/// Runs a request only while the root is owned, and makes `close()` wait for it.
+/// Runs a request only while the root is owned. A loss or `close()` drops it.
 async fn admit(service: State, request: Request, next: Next) -> Result<Response> {
     service.check_ready()?;
     refuse_misreadings(&request)?;

@@ -43,11 +43,34 @@ async fn close_is_inactive_at_once_and_keeps_probing_until_the_guards_are_gone()
 #[tokio::test]
 async fn work_in_flight_at_the_deadline_unlocks_and_leaves_the_term_open() {
     let scene = Scene::new(|_, _| {}).claimed().await;
-    let _guard = scene.owner.availability().enter().unwrap();
+    let guard = scene.owner.availability().enter().unwrap();
     let outcome = scene.finish(scene.close(CloseOptions::new())).await;
+    assert!(matches!(
+        scene.finish(tokio::spawn(async move { guard.lost().await })).await,
+        LossReason::Closed
+    ));
     assert!(matches!(outcome, Err(CloseError::WorkInFlight { guards: 1, .. })));
     assert_eq!(scene.calls(), [Release(None), Destroy]);
     assert_eq!(elapsed(&scene.clock), ms(8000));
+}
+
+#[tokio::test]
+async fn a_loss_while_close_waits_reaches_the_guarded_work_the_caller_and_the_history() {
+    let scene = Scene::new(|server, _| {
+        server.expect_probe().once().returning(|| ok(true));
+        server.expect_probe().once().returning(|| ok(false));
+    });
+    let scene = scene.claimed().await;
+    let guard = scene.owner.availability().enter().unwrap();
+    let work = tokio::spawn(async move { guard.lost().await });
+    let close = scene.close(CloseOptions::new().wait_for_guards(ms(30_000)));
+
+    let outcome = scene.finish(close).await;
+    assert!(matches!(outcome, Err(CloseError::Lost { reason: LossReason::LockMissing, .. })));
+    assert!(matches!(work.await, Ok(LossReason::LockMissing)));
+    assert_eq!(elapsed(&scene.clock), ms(4000));
+    assert_eq!(scene.calls(), [Destroy, CloseTerm(OWN_NONCE, LOST)]);
+    assert_eq!(scene.owner.availability().state(), State::Closed);
 }
 
 #[tokio::test]
