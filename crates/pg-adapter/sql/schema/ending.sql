@@ -2,7 +2,9 @@
 -- transaction ends. They get grace_ms. After that, with terminate, their backends are terminated.
 -- Returns false if some are left.
 CREATE FUNCTION ownership.shut_fence(term_nonce text, grace_ms integer, terminate boolean)
-RETURNS boolean LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET lock_timeout = 0 AS $$
+RETURNS boolean LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET lock_timeout = 0
+-- Terminating a backend that has just left warns, and a client takes a warning for a doubtful commit.
+SET client_min_messages = error AS $$
 DECLARE
     fence_key bigint := hashtextextended(term_nonce, 0);
     straggler integer;

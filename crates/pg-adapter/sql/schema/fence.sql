@@ -43,6 +43,9 @@ BEGIN
 END
 $$;
 
+-- Whatever the default privileges say. USAGE on the schema decides who can call it.
+GRANT EXECUTE ON FUNCTION ownership.fence TO PUBLIC;
+
 -- Raises the error for a sequencer that did not pass the fence.
 CREATE FUNCTION ownership.refuse(given text)
 RETURNS bigint LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$

@@ -1,9 +1,10 @@
 //! `init`.
 
 use ownership_testkit::TempFolder;
+use storage_ownership::Role;
 use tokio_postgres::error::SqlState;
 
-use super::{has_schema, next_token, server};
+use super::{claimant, has_schema, next_token, server};
 use crate::support::{finish, ownerctl, run};
 
 const COMMANDS: [&[&str]; 5] = [
@@ -78,6 +79,39 @@ async fn the_printed_sql_runs_twice_in_psql_whatever_the_role_is_called() {
     let user = role.replace('\\', r"\\").replace('\'', r"\'");
     let url = format!("host=127.0.0.1 port={} dbname=postgres user='{user}'", postgres.port());
     assert_eq!(next_token(&url, "media").await, 1);
+}
+
+#[tokio::test]
+async fn another_applications_schema_of_that_name_is_left_alone() {
+    let (_postgres, url, client) = server().await;
+    let theirs = "CREATE ROLE app; CREATE SCHEMA ownership; CREATE TABLE ownership.deed (); \
+                  GRANT USAGE ON SCHEMA ownership TO PUBLIC";
+    client.batch_execute(theirs).await.unwrap();
+    for args in [&["init", "--grant", "app"][..], &["run", "media", "--", "true"]] {
+        run(&url, args).await.failure(69, "holds other objects");
+    }
+    assert!(run(&url, &["check"]).await.stdout.contains("holds other objects"));
+    let as_before = "SELECT has_schema_privilege('app', 'ownership', 'USAGE') \
+                     AND NOT has_table_privilege('app', 'ownership.deed', 'SELECT')";
+    assert!(client.query_one(as_before, &[]).await.unwrap().get::<_, bool>(0));
+
+    client.batch_execute("DROP TABLE ownership.deed").await.unwrap();
+    assert_eq!(next_token(&url, "media").await, 1);
+}
+
+#[tokio::test]
+async fn usage_is_enough_for_the_fence_where_functions_are_private_by_default() {
+    let (postgres, url, client) = server().await;
+    let hardened = "CREATE ROLE job LOGIN; \
+                    ALTER DEFAULT PRIVILEGES REVOKE EXECUTE ON FUNCTIONS FROM PUBLIC";
+    client.batch_execute(hardened).await.unwrap();
+    let owner = claimant(&url, Role::Writer, "owner").build().unwrap();
+    let fence = format!("SELECT ownership.fence('{}')", owner.claim().await.unwrap().sequencer());
+
+    let job = postgres.connect_as("job", "postgres").await.unwrap();
+    job.batch_execute(&fence).await.unwrap_err();
+    client.batch_execute("GRANT USAGE ON SCHEMA ownership TO job").await.unwrap();
+    job.batch_execute(&fence).await.unwrap();
 }
 
 #[tokio::test]

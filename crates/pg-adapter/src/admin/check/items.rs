@@ -27,6 +27,7 @@ struct Access {
     may_use: bool,
     may_install: bool,
     role: String,
+    occupied: bool,
 }
 
 impl Inspection<'_> {
@@ -37,6 +38,10 @@ impl Inspection<'_> {
 
     pub(super) async fn schema(&self) -> Judged {
         let access = self.access().await?;
+        if !access.installed && access.occupied {
+            let remedy = "rename it, or use another database";
+            return Ok(failure("a schema named ownership holds other objects", remedy));
+        }
         if !access.installed {
             return Ok(match access.may_install {
                 true => ok("not installed; the first claim installs it"),
@@ -56,7 +61,7 @@ impl Inspection<'_> {
     }
 
     pub(super) async fn privileges(&self) -> Judged {
-        let Access { installed, may_use, may_install, role } = self.access().await?;
+        let Access { installed, may_use, may_install, role, .. } = self.access().await?;
         let lacks = |what: &str| format!("role \"{role}\" lacks {what}");
         let functions = self.list(&statement!("check/lock_functions.sql")).await?;
         if !functions.is_empty() {
@@ -146,7 +151,7 @@ impl Inspection<'_> {
         let results = self.query(&statement!("check/schema.sql")).await?;
         let row = sql::row(&results)?;
         let (installed, may_use, may_install) = (row.flag(0)?, row.flag(1)?, row.flag(2)?);
-        Ok(Access { installed, may_use, may_install, role: row.value(3)? })
+        Ok(Access { installed, may_use, may_install, role: row.value(3)?, occupied: row.flag(4)? })
     }
 
     /// The first column of every row, with commas between.
