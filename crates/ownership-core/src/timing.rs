@@ -7,7 +7,8 @@ const LONGEST_WINDOW: Duration = Duration::from_secs(24 * 60 * 60);
 /// How often an owner probes, how long a probe may take, and how long a confirmed one is trusted.
 ///
 /// The default is 2 s, 2 s and 8 s. A successor replaces a silent owner about one window after its
-/// last probe, so a shorter window takes over sooner and tolerates shorter stalls.
+/// last probe, so a shorter window takes over sooner and tolerates shorter stalls. Probes go one at a
+/// time, so to outlast several slow ones in a row the window must also exceed two probe timeouts.
 ///
 /// ```
 /// # use std::time::Duration;

@@ -1,8 +1,8 @@
 //! When the program's group gets TERM and KILL, as functions of the timings.
 //!
-//! The *slack*, window − interval − probe timeout, is the least that a healthy owner has left of
-//! its window. Its first eighth is for the owner to tell the watchdog of a confirmed probe, its
-//! last eighth is for KILL to take effect, and the rest is the default grace.
+//! The *slack*, window − interval − probe timeout, is the least that an owner has left of its
+//! window while its probes go out on time. Its first eighth is for the owner to tell the watchdog of
+//! a confirmed probe, its last eighth is for KILL to take effect, and the rest is the default grace.
 
 use std::time::Duration;
 

@@ -187,7 +187,7 @@ impl Supervisor {
         self.watchdog_fired |= self.watchdog.as_ref().is_some_and(Watchdog::has_fired);
         match available.snapshot().loss {
             Some(reason) => Some(reason.to_string()),
-            None if self.watchdog_fired => Some("ownerctl was stopped or starved too long".into()),
+            None if self.watchdog_fired => Some("ownerctl or its probes stalled too long".into()),
             None if self.watchdog.is_none() => Some("the watchdog process was killed".into()),
             None => None,
         }
