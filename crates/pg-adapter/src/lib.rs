@@ -9,6 +9,7 @@
 mod admin;
 mod authority;
 mod connect;
+mod driver;
 mod error;
 mod fence;
 mod link;

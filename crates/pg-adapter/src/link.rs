@@ -1,34 +1,27 @@
-//! One connection, and the task that drives its socket.
+//! One connection, and the requests on it.
 //!
 //! Every request is a single simple-protocol message. The server's `idle_session_timeout`, which
 //! frees a silent owner's locks, does not run between the messages of the extended protocol, so a
 //! cut in the middle of those would leave the locks held.
 
 use std::fmt;
-use std::future::poll_fn;
 use std::pin::pin;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use ownership_core::{DatabaseError, DatabaseErrorKind};
-use tokio::sync::watch;
-use tokio::task::AbortHandle;
 use tokio_postgres::error::SqlState;
-use tokio_postgres::{AsyncMessage, Client, Connection, SimpleQueryMessage, SimpleQueryRow};
+use tokio_postgres::{Client, Connection, SimpleQueryMessage, SimpleQueryRow};
 
 use crate::connect::{CancelRequest, Route, Stream};
+use crate::driver::Driver;
 use crate::error;
 
 /// A connection to a primary. Dropping it closes the socket without waiting for replies.
 pub struct Link {
-    client: Client,
+    /// Dropped before the driver stops, which lets the driver say goodbye.
+    client: Mutex<Option<Arc<Client>>>,
     driver: Driver,
-    /// The sender is dropped once the socket is closed.
-    end: watch::Receiver<Option<DatabaseError>>,
-    warnings: Arc<AtomicU64>,
-    /// The channel of the latest notification.
-    heard: watch::Receiver<String>,
     route: Route,
     cancel_request: CancelRequest,
     server: Server,
@@ -52,53 +45,19 @@ pub struct Server {
     pub backend_pid: i32,
 }
 
-/// Stops the task, if it still has one, when dropped.
-struct Driver(Option<AbortHandle>);
-
-impl Driver {
-    fn abort(&self) {
-        self.0.iter().for_each(AbortHandle::abort);
-    }
-}
-
-impl Drop for Driver {
-    fn drop(&mut self) {
-        self.abort();
-    }
-}
-
 impl Link {
     pub(crate) async fn new(
         client: Client,
-        mut connection: Connection<Stream, Stream>,
+        connection: Connection<Stream, Stream>,
         route: Route,
     ) -> Result<Self, DatabaseError> {
         let cancel_request = CancelRequest::of(&client).await?;
-        let (hear, heard) = watch::channel(String::new());
-        let (report, end) = watch::channel(None);
-        let warnings = Arc::new(AtomicU64::new(0));
-        let counter = warnings.clone();
-        let driver = tokio::spawn(async move {
-            // A FATAL on an idle session surfaces only here.
-            while let Some(message) = poll_fn(|context| connection.poll_message(context)).await {
-                match message {
-                    Ok(AsyncMessage::Notice(notice)) if notice.code().code().starts_with("01") => {
-                        counter.fetch_add(1, Ordering::SeqCst);
-                    }
-                    Ok(AsyncMessage::Notification(notification)) => {
-                        hear.send_replace(notification.channel().to_owned());
-                    }
-                    Ok(_) => {}
-                    Err(cause) => {
-                        report.send_replace(Some(error::from_driver(cause)));
-                        break;
-                    }
-                }
-            }
-            drop(connection);
-        });
-        let (driver, server) = (Driver(Some(driver.abort_handle())), Server::default());
-        Ok(Self { client, driver, end, warnings, heard, route, cancel_request, server })
+        let (client, driver) = (Mutex::new(Some(Arc::new(client))), Driver::spawn(connection));
+        Ok(Self { client, driver, route, cancel_request, server: Server::default() })
+    }
+
+    fn client(&self) -> MutexGuard<'_, Option<Arc<Client>>> {
+        self.client.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// What connecting found out about the server.
@@ -117,17 +76,18 @@ impl Link {
 
     /// Completes when the latest notification is on `channel`, or the link has ended.
     pub(crate) async fn wait_to_hear(&self, channel: &str) {
-        let _ = self.heard.clone().wait_for(|heard| heard == channel).await;
+        let _ = self.driver.heard.clone().wait_for(|heard| heard == channel).await;
     }
 
     pub(crate) fn has_heard(&self, channel: &str) -> bool {
-        *self.heard.borrow() == channel
+        *self.driver.heard.borrow() == channel
     }
 
-    /// Lets the driver run for as long as the client lives.
-    pub(crate) fn into_client(mut self) -> Client {
-        self.driver.0 = None;
-        self.client
+    /// Lets the driver run for as long as the client lives. Fails if the link was destroyed.
+    pub(crate) fn into_client(self) -> Result<Client, DatabaseError> {
+        let client = self.client().take().and_then(Arc::into_inner);
+        self.driver.detach();
+        client.ok_or_else(|| error::unreachable("the connection was closed"))
     }
 
     /// Sends `sql` as one message, and returns the rows of each statement that has columns.
@@ -135,7 +95,8 @@ impl Link {
     /// Requests go out in the order in which their futures are first polled. Dropping the future
     /// cancels nothing.
     pub async fn query(&self, sql: &str) -> Result<Vec<Vec<SimpleQueryRow>>, DatabaseError> {
-        let messages = match self.client.simple_query(sql).await {
+        let Some(client) = self.client().clone() else { return Err(self.ended().await) };
+        let messages = match client.simple_query(sql).await {
             Ok(messages) => messages,
             Err(cause) if cause.is_closed() => return Err(self.ended().await),
             Err(cause) => return Err(error::from_driver(cause)),
@@ -199,7 +160,7 @@ impl Link {
 
     /// How many warnings the server has sent. A request's are counted before its reply is seen.
     pub fn warnings(&self) -> u64 {
-        self.warnings.load(Ordering::SeqCst)
+        self.driver.warnings()
     }
 
     /// Asks the server, over another connection, to cancel the running statement. Returns once the
@@ -210,15 +171,13 @@ impl Link {
 
     /// Completes when the socket is closed, with the cause.
     pub async fn ended(&self) -> DatabaseError {
-        let mut end = self.end.clone();
-        while end.changed().await.is_ok() {}
-        let cause = end.borrow().clone();
-        cause.unwrap_or_else(|| error::unreachable("the connection was closed"))
+        self.driver.ended().await
     }
 
     /// Closes the socket without waiting for the server.
     pub async fn destroy(&self) {
-        self.driver.abort();
+        *self.client() = None;
+        self.driver.stop();
         self.ended().await;
     }
 }

@@ -102,7 +102,7 @@ impl Target {
     ///
     /// As for [`connect`](Self::connect), except that any pooler will do.
     pub async fn connect_client(&self) -> Result<tokio_postgres::Client, DatabaseError> {
-        Ok(Box::pin(attempt::connect(self, Purpose::Queries)).await?.into_client())
+        Box::pin(attempt::connect(self, Purpose::Queries)).await?.into_client()
     }
 }
 

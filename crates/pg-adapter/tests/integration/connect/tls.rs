@@ -50,6 +50,27 @@ async fn compare(postgres: &Postgres, files: &TempDir, table: &str) {
 }
 
 #[tokio::test]
+async fn an_idle_link_ends_without_a_line_in_the_servers_log() {
+    let files = certificates();
+    let postgres = serving(&files, "server").start().await.unwrap();
+    let observer = postgres.connect().await.unwrap();
+    let target = target(&format!("{}?sslmode=require", postgres.url()));
+    for destroyed in [true, false] {
+        let link = target.connect().await.unwrap();
+        let backend = link.server().backend_pid;
+        match destroyed {
+            true => link.destroy().await,
+            false => drop(link),
+        }
+        let alive = "SELECT FROM pg_stat_activity WHERE pid = $1";
+        let gone = || async { observer.query(alive, &[&backend]).await.unwrap().is_empty() };
+        eventually("the backend to exit", gone).await;
+        let log = postgres.log();
+        assert!(!log.contains("could not receive") && !log.contains("SSL error"), "{log}");
+    }
+}
+
+#[tokio::test]
 async fn modes_mean_what_they_mean_to_psql_without_its_silent_downgrades() {
     let files = certificates();
     let builder = serving(&files, "server")
