@@ -6,7 +6,7 @@ use ownership_testkit::{
     PgBouncer, PoolMode, Postgres, PostgresBuilder, Proxy, TempFolder, eventually,
 };
 use serde_json::Value;
-use storage_ownership::StorageOwnership;
+use storage_ownership::{StorageOwnership, Timing};
 
 use crate::support::{command, finish, run};
 
@@ -77,7 +77,9 @@ async fn a_sound_deployment_passes_every_item_and_is_left_untouched() {
     report.says("schema", "ok", "not installed");
     assert!(!exists(&postgres, "pg_namespace WHERE nspname = 'ownership'").await);
 
-    let owner = StorageOwnership::builder(&url, "media").build().unwrap();
+    let [interval, timeout, window] = [2, 60, 180].map(Duration::from_secs);
+    let slow_disk = Timing::new(interval, timeout, window).unwrap();
+    let owner = StorageOwnership::builder(&url, "media").timing(slow_disk).build().unwrap();
     owner.claim().await.unwrap();
     let shown = run(&url, &["check"]).await.success();
     assert!(shown.contains("\nok       schema       installed, and"), "{shown}");

@@ -45,7 +45,8 @@ async fn a_granted_role_does_everything() {
         terminate_session(&client, 11).await;
     });
     assert_eq!(term.unwrap().token(), 12);
-    assert_eq!(admin.evict(ROOT, 12).await.unwrap(), Eviction::SessionTerminated);
+    // A probe may hear of it, and end the session, before it can be terminated.
+    assert_ne!(admin.evict(ROOT, 12).await.unwrap(), Eviction::SessionLeft);
 
     // As after a failover, so that the claim records the timeline.
     superuser.batch_execute("UPDATE ownership.installation SET timeline = NULL").await.unwrap();

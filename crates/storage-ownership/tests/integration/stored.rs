@@ -36,6 +36,8 @@ async fn a_used_schema_of_version_1_carries_on() {
     assert_eq!(history().await[..2], [(42, "open".into()), (41, "expired".into())]);
     let refusal = fence(&client.transaction().await.unwrap(), &old).await.unwrap_err();
     assert!(matches!(refusal, FenceError::Stale { .. }), "{refusal}");
-    fence(&client.transaction().await.unwrap(), new.sequencer()).await.unwrap();
+    let transaction = client.transaction().await.unwrap();
+    fence(&transaction, new.sequencer()).await.unwrap();
+    transaction.commit().await.unwrap();
     writer.close().await.unwrap();
 }

@@ -67,7 +67,9 @@ async fn immediate_takeover_shuts_the_fence_and_a_later_safe_claim_still_waits()
     let refusal = fence(&client.transaction().await.unwrap(), old.sequencer()).await.unwrap_err();
     assert!(matches!(refusal, FenceError::Stale { .. }));
     assert_eq!(refusal.to_string(), r#"token 1 of root "media" is stale: the current token is 2"#);
-    fence(&client.transaction().await.unwrap(), new.sequencer()).await.unwrap();
+    let transaction = client.transaction().await.unwrap();
+    fence(&transaction, new.sequencer()).await.unwrap();
+    transaction.commit().await.unwrap();
 
     successor.close().await.unwrap();
     assert_waits_for_token_one(&writer.build().unwrap()).await;

@@ -106,6 +106,8 @@ async fn slow_uploads_are_not_taken_for_abandoned() {
     drop(stall);
     committing.await.unwrap().is(204);
     part.finish().await.unwrap().is(204);
+    // A pass that still saw the upload as idle takes its id for a moment.
+    site.let_cleanup_pass().await;
     writer.http.complete(&upload).await.is(204);
     writer.http.get("joined").await.holds(&content("part", MIB));
 }

@@ -4,6 +4,11 @@ use ownership_testkit::Proxy;
 
 use super::*;
 
+/// With the longest grace, KILL comes at its limit, an eighth of the slack before the window ends.
+/// This window makes that 1.3 s, which a loaded machine still meets.
+const TO_THE_LIMIT: [&str; 4] =
+    ["--window=12s", "--interval=200ms", "--probe-timeout=1500ms", "--grace=10299ms"];
+
 /// A stubborn program that owns the root, and a successor that waits for it.
 struct Scene {
     postgres: Postgres,
@@ -14,11 +19,10 @@ struct Scene {
 }
 
 impl Scene {
-    async fn new(options: &[&str]) -> Self {
+    async fn new(timing: &[&str]) -> Self {
         let postgres = Postgres::start().await.unwrap();
         let proxy = Proxy::start(&postgres).await.unwrap();
-        let (owner, group) =
-            Run::started(&proxy.url(), &[&QUICK, options].concat(), STUBBORN).await;
+        let (owner, group) = Run::started(&proxy.url(), timing, STUBBORN).await;
         assert_eq!(living(group), 3);
         let successor = Run::waiting(&postgres, &[], "cat /proc/[0-9]*/stat; true").await;
         Self { postgres, proxy, owner, group, successor: Some(successor) }
@@ -37,7 +41,7 @@ impl Scene {
 
 #[tokio::test]
 async fn an_ended_session_ends_the_group_and_then_the_term() {
-    let mut scene = Scene::new(&[]).await;
+    let mut scene = Scene::new(&QUICK).await;
     terminate_session(&scene.postgres).await;
     scene.assert_no_overlap().await;
     assert_eq!(scene.owner.line().await, "term");
@@ -48,7 +52,7 @@ async fn an_ended_session_ends_the_group_and_then_the_term() {
 
 #[tokio::test]
 async fn a_silent_cut_ends_the_group_within_the_window_even_with_the_longest_grace() {
-    let mut scene = Scene::new(&["--grace=2299ms"]).await;
+    let mut scene = Scene::new(&TO_THE_LIMIT).await;
     scene.proxy.cut();
     scene.assert_no_overlap().await;
     assert_eq!(scene.owner.line().await, "term");
@@ -57,7 +61,7 @@ async fn a_silent_cut_ends_the_group_within_the_window_even_with_the_longest_gra
 
 #[tokio::test]
 async fn the_watchdog_ends_the_group_of_a_killed_owner() {
-    let mut scene = Scene::new(&[]).await;
+    let mut scene = Scene::new(&QUICK).await;
     signal(scene.owner.pid(), Signal::KILL);
     scene.assert_no_overlap().await;
     let finished = scene.owner.finish().await;
@@ -66,7 +70,7 @@ async fn the_watchdog_ends_the_group_of_a_killed_owner() {
 
 #[tokio::test]
 async fn the_watchdog_ends_the_group_of_a_stopped_owner() {
-    let mut scene = Scene::new(&["--grace=2299ms"]).await;
+    let mut scene = Scene::new(&TO_THE_LIMIT).await;
     signal(scene.owner.pid(), Signal::STOP);
     scene.assert_no_overlap().await;
     signal(scene.owner.pid(), Signal::CONT);
@@ -76,7 +80,7 @@ async fn the_watchdog_ends_the_group_of_a_stopped_owner() {
 
 #[tokio::test]
 async fn the_watchdog_takes_over_from_an_owner_that_is_stopped_during_the_grace() {
-    let mut scene = Scene::new(&[]).await;
+    let mut scene = Scene::new(&TO_THE_LIMIT).await;
     terminate_session(&scene.postgres).await;
     assert_eq!(scene.owner.line().await, "term");
     signal(scene.owner.pid(), Signal::STOP);
@@ -85,7 +89,7 @@ async fn the_watchdog_takes_over_from_an_owner_that_is_stopped_during_the_grace(
 
 #[tokio::test]
 async fn the_watchdog_sends_no_second_term_after_the_owners() {
-    let mut scene = Scene::new(&[]).await;
+    let mut scene = Scene::new(&QUICK).await;
     terminate_session(&scene.postgres).await;
     assert_eq!(scene.owner.line().await, "term");
     signal(scene.owner.pid(), Signal::KILL);
@@ -95,7 +99,7 @@ async fn the_watchdog_sends_no_second_term_after_the_owners() {
 
 #[tokio::test]
 async fn the_owner_sends_no_second_term_after_the_watchdogs() {
-    let mut scene = Scene::new(&[]).await;
+    let mut scene = Scene::new(&TO_THE_LIMIT).await;
     signal(scene.owner.pid(), Signal::STOP);
     assert_eq!(scene.owner.line().await, "term");
     signal(scene.owner.pid(), Signal::CONT);
@@ -105,7 +109,7 @@ async fn the_owner_sends_no_second_term_after_the_watchdogs() {
 
 #[tokio::test]
 async fn the_program_does_not_run_on_without_its_watchdog() {
-    let mut scene = Scene::new(&[]).await;
+    let mut scene = Scene::new(&QUICK).await;
     signal(scene.owner.watchdog(), Signal::KILL);
     scene.assert_no_overlap().await;
     assert_eq!(scene.owner.line().await, "term");
@@ -114,7 +118,7 @@ async fn the_program_does_not_run_on_without_its_watchdog() {
 
 #[tokio::test]
 async fn a_stopped_watchdog_is_continued_and_still_guards() {
-    let mut scene = Scene::new(&[]).await;
+    let mut scene = Scene::new(&QUICK).await;
     let watchdog = scene.owner.watchdog();
     // This wakes it, so it can be asleep again only after it has stopped and been continued.
     signal(watchdog, Signal::STOP);

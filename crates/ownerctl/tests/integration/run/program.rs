@@ -156,5 +156,6 @@ async fn what_is_left_of_the_group_is_ended_before_the_term_is_closed() {
 #[tokio::test]
 async fn a_healthy_run_outlasts_its_window() {
     let postgres = Postgres::start().await.unwrap();
-    run_script(&postgres.url(), &QUICK, "sleep 4.5").await.success();
+    let timing = ["--window=8s", "--interval=200ms", "--probe-timeout=4s"];
+    run_script(&postgres.url(), &timing, "sleep 8.5").await.success();
 }

@@ -7,7 +7,9 @@ use storage_ownership::{FenceError, Obstacle, Role, fence};
 use tokio::task::JoinSet;
 
 use super::{Waiter, assert_keeps_probing, hourly, own, timing, whole_term};
-use crate::support::{advisory_locks, builder, count, terminate_session, until_count};
+use crate::support::{
+    advisory_locks, builder, count, patient_timing, terminate_session, until_count,
+};
 
 /// Each timeout is shorter than something in [`live_under`]: the 0.5 s that a successor gives a
 /// fenced transaction, or the second between two probes.
@@ -133,7 +135,7 @@ async fn token_survives_a_crash_when_synchronous_commit_is_off() {
 #[tokio::test]
 async fn token_survives_a_crash_when_synchronous_commit_is_turned_off_during_the_wait() {
     let postgres = lazy_server().await;
-    let writer = builder(&postgres.url(), Role::Writer);
+    let writer = builder(&postgres.url(), Role::Writer).timing(patient_timing());
     let (owner, _) = own(&writer).await;
     let mut successor = Waiter::behind_holder(&writer).await;
 

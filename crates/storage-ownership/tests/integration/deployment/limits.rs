@@ -4,7 +4,7 @@ use ownership_testkit::{Postgres, eventually};
 use storage_ownership::{DatabaseErrorKind, Role};
 
 use super::{assert_keeps_probing, assert_refused, hourly, own, whole_term};
-use crate::support::{advisory_locks, builder, count};
+use crate::support::{advisory_locks, builder, count, patient_timing};
 
 const FILL_LOCK_TABLE: &str = "DO $$ BEGIN
     FOR key IN 1..1000000 LOOP PERFORM pg_advisory_lock(key); END LOOP;
@@ -56,7 +56,7 @@ async fn full_lock_table_ends_a_term_at_its_next_probe_and_says_why() {
 async fn full_server_fails_a_claim_by_name_and_the_owner_still_probes_and_closes() {
     let postgres = Postgres::builder().setting("max_connections", "5").start().await.unwrap();
     let client = postgres.connect().await.unwrap();
-    let writer = builder(&postgres.url(), Role::Writer);
+    let writer = builder(&postgres.url(), Role::Writer).timing(patient_timing());
     let (owner, _) = own(&writer).await;
     let mut crowd = Vec::new();
     while crowd.len() < 3 {

@@ -8,7 +8,7 @@ use storage_ownership::{ClaimError, DatabaseErrorKind, Role};
 use tokio_postgres::NoTls;
 
 use super::{Waiter, assert_keeps_probing, assert_refused, hourly, own, whole_term};
-use crate::support::{advisory_locks, builder, count, until_count};
+use crate::support::{advisory_locks, builder, count, patient_timing, until_count};
 
 const BACKENDS: &str =
     "pg_stat_activity WHERE client_addr IS NOT NULL AND backend_type = 'client backend'";
@@ -45,7 +45,7 @@ async fn session_mode_carries_a_wait_a_cancel_probes_and_a_handover() {
     let postgres = Postgres::start().await.unwrap();
     let client = postgres.connect().await.unwrap();
     let pooler = start_pooler(&postgres, PoolMode::Session).await;
-    let writer = builder(&pooler.url(), Role::Writer);
+    let writer = builder(&pooler.url(), Role::Writer).timing(patient_timing());
     let (owner, _) = own(&writer).await;
     let held = advisory_locks(&client).await;
 
@@ -90,6 +90,8 @@ async fn server_connection_of_a_dropped_owner_carries_nothing_over() {
     // Neither a probe in flight nor the idle timeout may end the server connection.
     let (owner, _) = own(&builder(&pooler.url(), Role::Writer).timing(hourly())).await;
     let _pin = owner.pins().pin("cat").await.unwrap();
+    // Nor may the first sweep, and this is answered after it.
+    let _later = owner.pins().pin("dog").await.unwrap();
     let holder = "SELECT DISTINCT backend FROM ownership.advisory_lock";
     let backend: i32 = client.query_one(holder, &[]).await.unwrap().get(0);
 

@@ -5,7 +5,7 @@ use ownership_testkit::{Postgres, Proxy, TempFolder};
 use storage_ownership::{Admin, DatabaseErrorKind, Obstacle, Role, StorageOwnership};
 
 use super::{Waiter, assert_keeps_probing, assert_refused, own, timing, whole_term};
-use crate::support::{advisory_locks, builder, count, quick};
+use crate::support::{advisory_locks, builder, count, patient_timing, quick};
 
 const LIFT: u64 = 1 << 40;
 
@@ -40,7 +40,7 @@ async fn promoted_replica_outranks_the_terms_it_missed_while_the_old_primary_run
     let mut old_owners = Vec::new();
     for root in ["known", "missed"] {
         whole_term(&on(&primary, root)).await;
-        let (owner, term) = own(&on(&primary, root)).await;
+        let (owner, term) = own(&on(&primary, root).timing(patient_timing())).await;
         let blobs = TempFolder::new().unwrap();
         let fence = DirectoryFence::open(blobs.path(), term.sequencer()).await.unwrap();
         fence.write("blob", "old").await.unwrap();

@@ -4,7 +4,9 @@ use ownership_testkit::{PgBouncer, PoolMode, Postgres, eventually};
 use storage_ownership::{ClaimError, CloseError, CloseOptions, DatabaseErrorKind, Role};
 
 use super::{assert_keeps_probing, assert_refused, hourly, own, whole_term};
-use crate::support::{advisory_locks, builder, count, soon, terminate_session, until_count};
+use crate::support::{
+    advisory_locks, builder, count, patient_timing, soon, terminate_session, until_count,
+};
 
 const STUCK: &str = "pg_stat_activity WHERE wait_event = 'SyncRep'";
 
@@ -22,7 +24,7 @@ async fn pair() -> (Postgres, Postgres) {
 async fn claim_fails_and_holds_nothing_while_a_running_owner_keeps_its_term() {
     let (primary, standby) = pair().await;
     let client = primary.connect().await.unwrap();
-    let (owner, _) = own(&builder(&primary.url(), Role::Writer)).await;
+    let (owner, _) = own(&builder(&primary.url(), Role::Writer).timing(patient_timing())).await;
     let held = advisory_locks(&client).await;
     standby.stop().await.unwrap();
 
