@@ -79,7 +79,10 @@ async fn eviction_holds_when_the_role_may_not_terminate_the_session() {
     assert!(run(&operator, EVICT).await.success().contains("may not terminate"));
     proxy.heal();
     client.batch_execute(&fence).await.unwrap_err();
-    assert!(matches!(owner.lost().await, LossReason::LockMissing));
+    assert!(matches!(
+        tokio::time::timeout(Duration::from_secs(60), owner.lost()).await.unwrap(),
+        LossReason::LockMissing
+    ));
 }
 
 #[tokio::test]
