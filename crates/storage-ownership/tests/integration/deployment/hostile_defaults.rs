@@ -135,8 +135,8 @@ async fn token_survives_a_crash_when_synchronous_commit_is_off() {
 #[tokio::test]
 async fn token_survives_a_crash_when_synchronous_commit_is_turned_off_during_the_wait() {
     let postgres = lazy_server().await;
-    let writer = builder(&postgres.url(), Role::Writer).timing(patient_timing());
-    let (owner, _) = own(&writer).await;
+    let writer = builder(&postgres.url(), Role::Writer);
+    let (owner, _) = own(&writer.clone().timing(patient_timing())).await;
     let mut successor = Waiter::behind_holder(&writer).await;
 
     let client = postgres.connect().await.unwrap();
