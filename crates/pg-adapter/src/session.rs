@@ -226,13 +226,15 @@ impl ClaimSession for PgSession {
         };
         // The message was cut short, perhaps inside its transaction, and the locks are still held.
         drop(self.query("ROLLBACK").await);
-        // A cancel that was meant for an earlier request can hit this one. None precedes a durable
-        // close, and a second try of that could get stuck with nobody left to cancel it.
-        let durable = closing.is_some_and(|closing| self.requests.is_durable(closing));
-        if code(&error) == Some(&SqlState::QUERY_CANCELED) && !durable {
+        let cancelled = code(&error) == Some(&SqlState::QUERY_CANCELED);
+        if cancelled && !closing.is_some_and(|closing| self.requests.is_durable(closing)) {
+            // A cancel that was meant for an earlier request can hit this one.
             return self.release_once(closing).await;
         }
         drop(self.query(UNLOCK_ALL).await);
-        Err(error)
+        // Here, a second durable commit could get stuck with nobody left to cancel it. A transient
+        // error moves it to a fresh connection.
+        let blocked = "the server did not commit in time; look for a session that blocks it";
+        Err(if cancelled { unreachable(blocked) } else { error })
     }
 }

@@ -34,6 +34,25 @@ async fn a_job_that_is_done_does_not_wait_for_the_root() {
 }
 
 #[tokio::test]
+async fn a_success_whose_record_is_blocked_for_a_while_is_recorded_on_a_second_try() {
+    let postgres = Postgres::start().await.unwrap();
+    let options = ["--once=nightly", "--window=40s"];
+    let (run, _) = Run::started(&postgres.url(), &options, HOLD).await;
+    let blocker = postgres.connect().await.unwrap();
+    let first = "SELECT backend FROM ownership.status";
+    let first: i32 = blocker.query_one(first, &[]).await.unwrap().get(0);
+    blocker.batch_execute("BEGIN; SELECT FROM ownership.open_term FOR SHARE").await.unwrap();
+
+    let second = format!("pg_locks WHERE NOT granted AND pid <> {first}");
+    let (finished, ()) = tokio::join!(run.finish(), async {
+        eventually("a second try", || async { count(&postgres, &second).await == 1 }).await;
+        blocker.batch_execute("COMMIT").await.unwrap();
+    });
+    finished.success();
+    assert_eq!(endings(&postgres).await, ["closed 0"]);
+}
+
+#[tokio::test]
 async fn a_job_that_lost_the_root_has_not_succeeded_whatever_it_returned() {
     let postgres = Postgres::start().await.unwrap();
     let url = postgres.url();
