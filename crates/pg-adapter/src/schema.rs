@@ -47,7 +47,12 @@ pub(crate) async fn pin_settings(link: &Link, window: Duration) -> Result<bool, 
 
 /// After an error the link may hold the install lock, and must be dropped.
 pub(crate) async fn install(link: &Link) -> Result<(), DatabaseError> {
-    link.query(&install_script()).await.map(drop)
+    link.query(&install_script()).await.map(drop).map_err(|error| match code(&error) {
+        Some(&SqlState::DUPLICATE_SCHEMA) => {
+            DatabaseError::new(DatabaseErrorKind::Unsuitable, error.to_string())
+        }
+        _ => error,
+    })
 }
 
 /// Reads the installation, and refuses a schema that has left this client behind.
