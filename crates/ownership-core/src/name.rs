@@ -2,9 +2,6 @@ use std::fmt;
 use std::sync::Arc;
 
 const MAX_BYTES: usize = 200;
-/// What editors and web pages leave around copied text: a byte order mark, spaces of no width and
-/// direction marks. A name with one would look like another, and not exclude it.
-const UNSEEN: [char; 5] = ['\u{feff}', '\u{200b}', '\u{2060}', '\u{200e}', '\u{200f}'];
 
 /// Exact, case-sensitive text of 1 to 200 bytes, with no control character or outer whitespace. A
 /// byte order mark and the like count as whitespace.
@@ -26,7 +23,7 @@ impl Name {
             Problem::TooLong(text.len())
         } else if text.contains(char::is_control) {
             Problem::Control
-        } else if text.trim().trim_matches(UNSEEN) != text {
+        } else if text.trim().trim_matches(is_unseen) != text {
             Problem::OuterWhitespace
         } else {
             return Ok(Self(text.into()));
@@ -38,6 +35,13 @@ impl Name {
     pub fn as_str(&self) -> &str {
         &self.0
     }
+}
+
+/// What editors and web pages leave around copied text: a byte order mark, a soft hyphen, spaces of
+/// no width and direction marks. A name with one would look like another, and not exclude it.
+fn is_unseen(c: char) -> bool {
+    matches!(c, '\u{feff}' | '\u{ad}' | '\u{200b}' | '\u{2060}')
+        || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 impl fmt::Display for Name {
@@ -93,7 +97,7 @@ mod tests {
         assert_eq!(error("media "), r#"root name "media " begins or ends with whitespace"#);
         assert!(error("\u{a0}media").ends_with("begins or ends with whitespace"));
         assert_eq!(error("\u{feff}m"), r#"root name "\u{feff}m" begins or ends with whitespace"#);
-        assert!(error("media\u{200b}").ends_with("begins or ends with whitespace"));
+        assert!(error("media\u{202c}").ends_with("begins or ends with whitespace"));
         assert!(error(&"é".repeat(101)).ends_with("is 202 bytes long; the limit is 200"));
     }
 }
