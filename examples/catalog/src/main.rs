@@ -119,6 +119,8 @@ async fn work(
     ownership: &StorageOwnership,
     service: &'static Service,
 ) -> anyhow::Result<Infallible> {
+    // Before the claim too, so that a standby does not find out only when it is needed.
+    check_directory(service).await?;
     let term = ownership.claim().await?;
     let role = async {
         check_directory(service).await?;
