@@ -164,7 +164,7 @@ impl Page {
         }
         let unconfirmed = bars.iter().any(|bar| bar.held_until < bar.end);
         let swatches = [
-            unconfirmed.then(|| (UNCONFIRMED, "open after its last probe or its eviction".into())),
+            unconfirmed.then(|| (UNCONFIRMED, "open after its last probe".into())),
             gaps(bars).map(|gaps| (GAP, gaps)),
         ];
         for (style, meaning) in swatches.into_iter().flatten() {
