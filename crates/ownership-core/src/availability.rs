@@ -160,6 +160,11 @@ impl Guard {
     pub async fn lost(&self) -> LossReason {
         self.0.session_lost().await
     }
+
+    /// Whether [`lost`](Self::lost) would complete now, for work that cannot await it.
+    pub fn is_lost(&self) -> bool {
+        self.0.confirmed().is_err()
+    }
 }
 
 impl Drop for Guard {

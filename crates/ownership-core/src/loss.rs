@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use crate::DatabaseError;
 
-/// Why ownership ended. Only the first reason is kept.
+/// Why ownership ended. An instance reports only its first reason.
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum LossReason {

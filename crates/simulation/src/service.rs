@@ -207,6 +207,7 @@ impl<'a> Service<'a> {
         };
         instance.note(match closed {
             Ok(()) => "closed",
+            Err(CloseError::Lost { .. }) => "close failed: lost while it waited",
             Err(CloseError::WorkInFlight { .. }) => "close failed: work in flight",
             Err(CloseError::TransactionInFlight { .. }) => "close failed: transaction in flight",
             Err(_) => "close failed: database",

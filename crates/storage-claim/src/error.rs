@@ -77,7 +77,7 @@ pub enum CloseError {
         guards: usize,
     },
     /// Ownership was lost while `close()` waited for guards, so a successor may have started beside
-    /// their work. The term is closed.
+    /// their work. This is reported before any other error, so the term may be left open too.
     #[error("root \"{root}\" was lost while work was still in flight: {reason}")]
     #[non_exhaustive]
     Lost {

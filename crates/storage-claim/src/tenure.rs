@@ -166,17 +166,19 @@ async fn hold(shared: &Shared, session: &dyn ClaimSession, waited: bool) -> Resu
         return Ok(());
     };
     let snapshot = shared.availability.snapshot();
-    if snapshot.in_flight > 0 {
+    let late_loss = belief.loss_while_closing();
+    let outcome = if snapshot.in_flight > 0 {
         // Tells that work to stop: the probes that kept successors off it have ended.
         belief.lose(LossReason::Closed);
         drop(release(shared, session, condition, None).await);
-        return Err(CloseError::WorkInFlight { root: shared.root(), guards: snapshot.in_flight });
-    }
-    let late_loss = belief.loss_while_closing();
-    let loss = snapshot.loss.filter(|_| snapshot.state == State::Lost).or(late_loss.clone());
-    let ending = loss.map_or(Ending::Closed, |reason| Ending::Lost(reason.code()));
-    release(shared, session, condition, Some(Closing { ending, exit_status })).await?;
-    late_loss.map_or(Ok(()), |reason| Err(CloseError::Lost { root: shared.root(), reason }))
+        Err(CloseError::WorkInFlight { root: shared.root(), guards: snapshot.in_flight })
+    } else {
+        let loss = snapshot.loss.filter(|_| snapshot.state == State::Lost).or(late_loss.clone());
+        let ending = loss.map_or(Ending::Closed, |reason| Ending::Lost(reason.code()));
+        release(shared, session, condition, Some(Closing { ending, exit_status })).await
+    };
+    // A possible overlap matters more than a term that is left open.
+    late_loss.map_or(outcome, |reason| Err(CloseError::Lost { root: shared.root(), reason }))
 }
 
 /// If the runtime drops this task, and the session with it, the belief ends at once.

@@ -74,6 +74,27 @@ async fn a_loss_while_close_waits_reaches_the_guarded_work_the_caller_and_the_hi
 }
 
 #[tokio::test]
+async fn a_loss_while_close_waits_is_not_hidden_by_a_term_left_open() {
+    for work_stops in [true, false] {
+        let scene = Scene::new(|server, _| {
+            server.expect_probe().returning(silence);
+            server.expect_close_term().returning(silence);
+        });
+        let scene = scene.claimed().await;
+        let guard = scene.owner.availability().enter().unwrap();
+        let close = scene.close(CloseOptions::new());
+        scene.run_for(ms(3000)).await;
+        assert!(!guard.is_lost());
+        scene.run_for(ms(1000)).await;
+        assert!(guard.is_lost());
+
+        let _kept = (!work_stops).then_some(guard);
+        let outcome = scene.finish(close).await;
+        assert!(matches!(outcome, Err(CloseError::Lost { reason: LossReason::ProbeTimedOut, .. })));
+    }
+}
+
+#[tokio::test]
 async fn a_loss_destroys_the_connection_and_only_close_then_closes_the_term() {
     let scene = Scene::new(|server, _| {
         server.expect_probe().once().returning(|| ok(false));
