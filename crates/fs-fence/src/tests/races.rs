@@ -8,14 +8,14 @@ use super::*;
 
 #[test]
 fn a_stale_writer_in_a_tight_loop_changes_nothing_after_any_takeover() {
-    const TAKEOVERS: u64 = 2000;
+    const TAKEOVERS: u64 = 4000;
     let (_temp, dir) = temp();
     fs::write(dir.join("source"), "linked").unwrap();
-    let (to_old, owners) = mpsc::channel::<Opening>();
+    let (to_old, owners) = mpsc::channel::<(Opening, mpsc::Receiver<()>)>();
     let (to_new, endings) = mpsc::channel();
     let target = dir.join("a");
     let old = thread::spawn(move || {
-        for owner in owners {
+        for (owner, started) in owners {
             let operate = |turn: u64| match turn % 3 {
                 0 => write(&owner, "a", &turn.to_string()),
                 1 => link(&owner, "source", "a"),
@@ -23,7 +23,16 @@ fn a_stale_writer_in_a_tight_loop_changes_nothing_after_any_takeover() {
             };
             let failure =
                 |turn| operate(turn).err().filter(|e| !matches!(e, Error::NotFound { .. }));
-            let error = (owner.term.token()..).find_map(failure).unwrap();
+            // A takeover's syncs outlast the gap between two system calls, so a writer that ran
+            // freely would pass with "check, then write". Every other one stalls at some call.
+            let (token, mut steps) = (owner.term.token(), 0..);
+            let stall = move || {
+                if token % 2 == 0 && steps.next() == Some(token / 2 % 16) {
+                    started.recv().unwrap_err();
+                }
+                Ok(())
+            };
+            let error = at_every_step(stall, || (token..).find_map(failure)).unwrap();
             to_new.send(error).unwrap();
         }
     });
@@ -31,9 +40,11 @@ fn a_stale_writer_in_a_tight_loop_changes_nothing_after_any_takeover() {
     let mut owner = open(&dir, 1, WRITER).unwrap();
     let mut stale_wins = 0;
     for token in 2..=TAKEOVERS + 1 {
-        to_old.send(owner).unwrap();
+        let (starting, started) = mpsc::channel();
+        to_old.send((owner, started)).unwrap();
         owner = open(&dir, token, WRITER).unwrap();
         let found = fs::read(&target).ok();
+        drop(starting);
         assert_eq!(replaced_by::<()>(Err(endings.recv().unwrap())), token);
         stale_wins += usize::from(fs::read(&target).ok() != found);
     }
